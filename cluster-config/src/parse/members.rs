@@ -1,0 +1,220 @@
+//! Reads `[[node]]` and `[[site]]` entries, and finds those that clash.
+//!
+//! A path or a loopback address means something else on every machine, so two of them clash only
+//! if their nodes share a machine, which is judged by the host in `peer`.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
+
+use super::section::{Field, Keys, Section};
+use crate::address::{Address, Host};
+use crate::cluster::{MAX_NAME_CHARS, is_valid_name};
+use crate::error::quoted;
+use crate::{Engine, Node, Site, SiteUrl, UrlError};
+
+pub(super) const NODE: Keys =
+    Keys { place: "[[node]]", known: &["name", "peer", "http", "data_dir"], unsupported: &[] };
+pub(super) const SITE: Keys = Keys {
+    place: "[[site]]",
+    known: &["name", "url", "node", "role"],
+    unsupported: &["copy_from", "capture_on", "capture_url", "delay"],
+};
+
+pub(super) struct Members<'a> {
+    pub nodes: Vec<Node>,
+    pub sites: Vec<Site>,
+    pub site_names: Names<'a>,
+}
+
+pub(super) fn read<'a>(nodes: &[Section<'a>], sites: &[Section<'a>]) -> Members<'a> {
+    let mut reader = Reader {
+        node_names: Names::new("node"),
+        site_names: Names::new("site"),
+        machines: HashMap::new(),
+        claims: HashSet::new(),
+    };
+    let nodes = nodes.iter().filter_map(|section| reader.node(section)).collect();
+    let sites = sites.iter().filter_map(|section| reader.site(section)).collect();
+    Members { nodes, sites, site_names: reader.site_names }
+}
+
+pub(super) fn name<'a>(field: &Field<'a>) -> Option<&'a str> {
+    match field.text()? {
+        name if is_valid_name(name) => Some(name),
+        name => field.refuse(
+            format!("{} is not a valid name", quoted(name)),
+            format!("use 1 to {MAX_NAME_CHARS} of a-z, A-Z, 0-9, - and _, starting with a letter or digit"),
+        ),
+    }
+}
+
+/// The names given to nodes or to sites, including those of entries with other mistakes.
+pub(super) struct Names<'a> {
+    kind: &'static str,
+    listed: Vec<&'a str>,
+    by_lowercase: HashMap<String, &'a str>,
+    /// Some entry's name was refused, so a reference that finds nothing may well mean that entry.
+    incomplete: bool,
+}
+
+impl<'a> Names<'a> {
+    fn new(kind: &'static str) -> Names<'a> {
+        Names { kind, listed: Vec::new(), by_lowercase: HashMap::new(), incomplete: false }
+    }
+
+    fn declare(&mut self, section: &Section<'a>, example: &str) -> Option<&'a str> {
+        let declared = section.require("name", example).and_then(|field| {
+            let name = name(&field)?;
+            if let Some(first) = self.by_lowercase.get(&name.to_ascii_lowercase()) {
+                let message = format!("there is already a {} named \"{first}\"", self.kind);
+                return field.refuse(message, "choose a name that differs in more than case");
+            }
+            self.by_lowercase.insert(name.to_ascii_lowercase(), name);
+            self.listed.push(name);
+            Some(name)
+        });
+        self.incomplete |= declared.is_none();
+        declared
+    }
+
+    pub fn reference(&self, field: &Field<'a>) -> Option<&'a str> {
+        let name = field.text()?;
+        if self.by_lowercase.get(&name.to_ascii_lowercase()) == Some(&name) {
+            return Some(name);
+        }
+        if self.incomplete || self.listed.is_empty() {
+            return None;
+        }
+        field.unknown(
+            format!("there is no {} named {}", self.kind, quoted(name)),
+            name,
+            &self.listed,
+        )
+    }
+}
+
+/// Something that only one entry may use within a [`Scope`].
+#[derive(PartialEq, Eq, Hash)]
+enum Claim {
+    Peer(Address),
+    Http(Address),
+    DataDir(PathBuf),
+    File(PathBuf),
+    Database(String),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope<'a> {
+    Cluster,
+    Machine(Host),
+    Node(&'a str),
+}
+
+struct Reader<'a> {
+    node_names: Names<'a>,
+    site_names: Names<'a>,
+    /// The machine of each node, by the node's name.
+    machines: HashMap<&'a str, Scope<'a>>,
+    claims: HashSet<(Scope<'a>, Claim)>,
+}
+
+impl<'a> Reader<'a> {
+    fn node(&mut self, section: &Section<'a>) -> Option<Node> {
+        let name = self.node_names.declare(section, "\"n1\"");
+        let peer = section.require("peer", "\"10.0.0.1:7401\"").and_then(|field| self.peer(&field));
+        let http = section.get("http").and_then(|field| Some((address(&field)?, field)));
+        let dir = section.get("data_dir").and_then(|field| Some((field.filled_text()?, field)));
+        let (name, (peer, machine)) = (name?, peer?);
+        self.machines.insert(name, machine.clone());
+
+        let http = http.map(|((text, address), field)| {
+            let scope = if address.host.is_local() { machine.clone() } else { Scope::Cluster };
+            if !self.claims.insert((scope, Claim::Http(address))) {
+                field.refuse::<()>("another node has this http address".into(), "use another port");
+            }
+            text.to_owned()
+        });
+
+        let data_dir = dir.as_ref().map_or(Path::new("data").join(name), |(dir, _)| dir.into());
+        if !self.claims.insert((machine, Claim::DataDir(normalized(&data_dir)))) {
+            let message = "another node on the same host has this data_dir".to_owned();
+            let help = "give each node a data_dir of its own; the default is data/NAME";
+            return match dir {
+                Some((_, field)) => field.refuse(message, help),
+                None => section.refuse(message, help),
+            };
+        }
+        Some(Node { name: name.to_owned(), peer: peer.to_owned(), http, data_dir })
+    }
+
+    fn peer(&mut self, field: &Field<'a>) -> Option<(&'a str, Scope<'a>)> {
+        let (text, address) = address(field)?;
+        let machine = match &address.host {
+            Host::Any => field.refuse(
+                format!("other nodes cannot connect to {text}"),
+                "use this machine's address or host name",
+            )?,
+            host if host.is_local() => Host::LOCALHOST,
+            host => host.clone(),
+        };
+        if !self.claims.insert((Scope::Cluster, Claim::Peer(address))) {
+            field.refuse::<()>("another node has this peer address".into(), "use another port");
+        }
+        Some((text, Scope::Machine(machine)))
+    }
+
+    fn site(&mut self, section: &Section<'a>) -> Option<Site> {
+        let name = self.site_names.declare(section, "\"east\"");
+        let node =
+            section.require("node", "\"n1\"").and_then(|node| self.node_names.reference(&node));
+        if let Some(role) = section.get("role") {
+            role.choice(&[("writable", ())], &["standby"]);
+        }
+        let field = section.require("url", "\"postgres://USER@HOST/DATABASE\"")?;
+        let url: SiteUrl = match field.text()?.parse() {
+            Ok(url) => url,
+            Err::<_, UrlError>(error) => return field.refuse(error.cause(), error.help()),
+        };
+        let node = node?;
+        if !self.claims.insert(self.database(&url, node)) {
+            let help = "each site needs a database of its own";
+            return field.refuse("another site has this URL's database".into(), help);
+        }
+        Some(Site { name: name?.to_owned(), url, node: node.to_owned() })
+    }
+
+    fn database(&self, url: &SiteUrl, node: &'a str) -> (Scope<'a>, Claim) {
+        let target = url.target();
+        let machine = self.machines.get(node).cloned().unwrap_or(Scope::Node(node));
+        if target.contains("${") {
+            // Every node has an environment of its own.
+            (Scope::Node(node), Claim::Database(target.to_owned()))
+        } else if url.engine() == Some(Engine::Sqlite) {
+            (machine, Claim::File(normalized(Path::new(target))))
+        } else {
+            let scope = if is_local_server(target) { machine } else { Scope::Cluster };
+            (scope, Claim::Database(target.to_owned()))
+        }
+    }
+}
+
+fn address<'a>(field: &Field<'a>) -> Option<(&'a str, Address)> {
+    let text = field.text()?;
+    Address::parse(text).map(|address| (text, address)).or_else(|| {
+        field.refuse(
+            format!("{} is not a host:port address", quoted(text)),
+            "write it like 10.0.0.1:7401, n1.example.com:7401 or [::1]:7401, with a port from 1 to 65535",
+        )
+    })
+}
+
+/// Whether a PostgreSQL `host/database` is reached by loopback, or by a socket and so has no host.
+fn is_local_server(target: &str) -> bool {
+    let server = target.split(['/', '?']).next().unwrap_or(target);
+    let address = Address::parse(server).or_else(|| Address::parse(&format!("{server}:5432")));
+    address.is_none_or(|address| address.host.is_local())
+}
+
+fn normalized(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}

@@ -1,0 +1,77 @@
+//! Turns text into a checked [`Cluster`].
+//!
+//! The TOML is walked by hand rather than deserialized, so that one run finds every mistake.
+//! Each reader notes what is wrong and goes on; its result counts only if nothing was noted.
+
+mod members;
+mod section;
+mod syntax;
+mod tables;
+
+use toml::de::DeTable;
+
+use self::section::{Keys, Mistakes, Section};
+use crate::{Cluster, ConfigError};
+
+pub(crate) const MAX_BYTES: usize = 1 << 20;
+pub(crate) const SAVE_AS_UTF8: &str =
+    "save it as UTF-8, not as UTF-16 (\"Unicode\") or a code page";
+const DEFAULT_TRAIL_COPIES: usize = 2;
+
+const TOP: Keys = Keys {
+    place: "the top of the file",
+    known: &["name", "trail_copies", "protection", "node", "site", "table"],
+    unsupported: &["feed", "queue"],
+};
+
+impl Cluster {
+    /// `file_name` is only for the report. Reads neither the environment nor the disk.
+    pub fn parse(text: &str, file_name: &str) -> Result<Cluster, ConfigError> {
+        check_size(text.len(), file_name)?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let document = DeTable::parse(text).map_err(|error| {
+            ConfigError::report(vec![syntax::explain(&error, text)], text, file_name)
+        })?;
+        let mistakes = Mistakes::default();
+        let cluster = read(&Section::open(document.get_ref(), None, &TOP, &mistakes));
+        match (cluster, mistakes.into_vec()) {
+            (Some(cluster), mistakes) if mistakes.is_empty() => Ok(cluster),
+            (_, mistakes) => Err(ConfigError::report(mistakes, text, file_name)),
+        }
+    }
+}
+
+pub(crate) fn check_size(bytes: usize, file_name: &str) -> Result<(), ConfigError> {
+    if bytes <= MAX_BYTES {
+        return Ok(());
+    }
+    Err(ConfigError::new(
+        &format!("{file_name} is larger than the limit of 1 MiB"),
+        "check that it is the right file; a wildcard such as \"sales.*\" covers many tables at once",
+    ))
+}
+
+fn read(top: &Section) -> Option<Cluster> {
+    let name = top.require("name", "\"shop\"").and_then(|name| members::name(&name));
+    if let Some(protection) = top.get("protection") {
+        protection.choice(&[("performance", ())], &["availability", "protection"]);
+    }
+    let node_sections = top.blocks("node", &members::NODE);
+    let members = members::read(&node_sections, &top.blocks("site", &members::SITE));
+    let tables = top.blocks("table", &tables::TABLE);
+    let tables = tables.iter().filter_map(|each| tables::read(each, &members.site_names)).collect();
+    let trail_copies = trail_copies(top, node_sections.len())?;
+    let (nodes, sites) = (members.nodes, members.sites);
+    Some(Cluster { name: name?.to_owned(), trail_copies, nodes, sites, tables })
+}
+
+fn trail_copies(top: &Section, nodes: usize) -> Option<usize> {
+    let Some(field) = top.get("trail_copies") else { return Some(DEFAULT_TRAIL_COPIES.min(nodes)) };
+    match usize::try_from(field.integer()?) {
+        Ok(copies) if copies >= 1 && (copies <= nodes || nodes == 0) => Some(copies),
+        _ => field.refuse(
+            format!("`trail_copies` must be from 1 to the number of nodes, which is {nodes}"),
+            "change it, or leave it out for the default",
+        ),
+    }
+}

@@ -1,0 +1,223 @@
+//! Typed access to TOML tables that notes each mistake where it stands and lets reading go on.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::cluster::MAX_NAME_CHARS;
+use crate::error::{MAX_REPORTED, Mistake, quoted};
+
+#[derive(Default)]
+pub(super) struct Mistakes(RefCell<Vec<Mistake>>);
+
+impl Mistakes {
+    pub fn into_vec(self) -> Vec<Mistake> {
+        self.0.into_inner()
+    }
+
+    fn note(&self, span: Option<Range<usize>>, message: String, help: impl Into<String>) {
+        self.0.borrow_mut().push(Mistake { span, message, help: help.into() });
+    }
+
+    /// Help for a `word` that is none of `choices`.
+    fn suggest(&self, word: &str, choices: &[&str]) -> String {
+        // Searching for each of thousands of mistakes that are only counted would be quadratic.
+        if self.0.borrow().len() >= MAX_REPORTED {
+            return String::new();
+        }
+        match closest(word, choices) {
+            Some(choice) => format!("did you mean `{choice}`?"),
+            None => format!("use one of: {}", choices.join(", ")),
+        }
+    }
+}
+
+fn closest<'c>(word: &str, choices: &[&'c str]) -> Option<&'c str> {
+    if word.len() > 2 * MAX_NAME_CHARS {
+        return None;
+    }
+    let word = word.to_lowercase();
+    let scored = choices.iter().map(|&choice| {
+        let lowercase = choice.to_lowercase();
+        let abbreviates = word.len() >= 3 && lowercase.starts_with(&word);
+        (if abbreviates { 1 } else { strsim::osa_distance(&word, &lowercase) }, choice)
+    });
+    let (distance, choice) = scored.min_by_key(|&(distance, _)| distance)?;
+    (distance <= (word.len() / 3).max(1)).then_some(choice)
+}
+
+/// The keys of one kind of section.
+pub(super) struct Keys {
+    pub place: &'static str,
+    pub known: &'static [&'static str],
+    /// Refused by name: ignoring one would leave the user trusting a setting that does nothing.
+    pub unsupported: &'static [&'static str],
+}
+
+pub(super) struct Section<'a> {
+    table: &'a DeTable<'a>,
+    /// `None` for the top of the file.
+    span: Option<Range<usize>>,
+    keys: &'static Keys,
+    mistakes: &'a Mistakes,
+}
+
+impl<'a> Section<'a> {
+    /// Notes every key that does not belong.
+    pub fn open(
+        table: &'a DeTable<'a>,
+        span: Option<Range<usize>>,
+        keys: &'static Keys,
+        mistakes: &'a Mistakes,
+    ) -> Section<'a> {
+        for key in table.keys() {
+            let word: &str = key.get_ref();
+            if keys.unsupported.contains(&word) {
+                let message = format!("`{word}` is not supported by this version");
+                mistakes.note(Some(key.span()), message, "remove it");
+            } else if !keys.known.contains(&word) {
+                let help = match word {
+                    "trail_copies" | "protection" => "move it above the first [[...]] line".into(),
+                    _ => mistakes.suggest(word, keys.known),
+                };
+                let message = format!("unknown key {} in {}", quoted(word), keys.place);
+                mistakes.note(Some(key.span()), message, help);
+            }
+        }
+        Section { table, span, keys, mistakes }
+    }
+
+    pub fn get(&self, key: &'static str) -> Option<Field<'a>> {
+        Some(Field { key, value: self.table.get(key)?, mistakes: self.mistakes })
+    }
+
+    pub fn require(&self, key: &'static str, example: &str) -> Option<Field<'a>> {
+        self.get(key).or_else(|| self.missing(key, format!("add {key} = {example}")))
+    }
+
+    /// The `[[key]]` entries, of which there must be at least one.
+    pub fn blocks(&self, key: &'static str, keys: &'static Keys) -> Vec<Section<'a>> {
+        let help = format!("add at least one [[{key}]] entry");
+        let Some(field) = self.get(key).or_else(|| self.missing(key, help)) else {
+            return Vec::new();
+        };
+        if field.value.get_ref().is_table() {
+            let message = format!("[{key}] needs double brackets");
+            field.refuse::<()>(message, format!("write [[{key}]], once for each {key}"));
+            return field.section(keys).into_iter().collect();
+        }
+        if !field.value.get_ref().is_array() {
+            field.expected::<()>("a list of entries", &format!("start each with a [[{key}]] line"));
+            return Vec::new();
+        }
+        field.filled_list().iter().flatten().filter_map(|item| item.section(keys)).collect()
+    }
+
+    pub fn refuse<T>(&self, message: String, help: impl Into<String>) -> Option<T> {
+        self.mistakes.note(self.span.clone(), message, help);
+        None
+    }
+
+    /// Whether `key` seems to be there under a wrong spelling, which has been noted already.
+    pub fn misspells(&self, key: &str) -> bool {
+        self.table.keys().any(|word| closest(word.get_ref(), self.keys.known) == Some(key))
+    }
+
+    fn missing<T>(&self, key: &str, help: String) -> Option<T> {
+        if self.misspells(key) {
+            return None;
+        }
+        self.refuse(format!("`{key}` is missing from {}", self.keys.place), help)
+    }
+}
+
+/// A key's value, or one item of it. A method that returns `None` has noted why.
+pub(super) struct Field<'a> {
+    key: &'static str,
+    value: &'a Spanned<DeValue<'a>>,
+    mistakes: &'a Mistakes,
+}
+
+impl<'a> Field<'a> {
+    pub fn refuse<T>(&self, message: String, help: impl Into<String>) -> Option<T> {
+        self.mistakes.note(Some(self.value.span()), message, help);
+        None
+    }
+
+    fn expected<T>(&self, kind: &str, help: &str) -> Option<T> {
+        let found = self.value.get_ref().type_str();
+        self.refuse(format!("`{}` takes {kind}, not this {found}", self.key), help)
+    }
+
+    pub fn text(&self) -> Option<&'a str> {
+        self.value.get_ref().as_str().or_else(|| self.expected("text", "put it in double quotes"))
+    }
+
+    pub fn filled_text(&self) -> Option<&'a str> {
+        match self.text()? {
+            "" => self.refuse(format!("`{}` has empty text", self.key), "fill it in"),
+            text => Some(text),
+        }
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        let value = self.value.get_ref().as_bool();
+        value.or_else(|| self.expected("true or false", "write one of them, without quotes"))
+    }
+
+    pub fn integer(&self) -> Option<i64> {
+        let integer = self.value.get_ref().as_integer();
+        integer
+            .and_then(|integer| i64::from_str_radix(integer.as_str(), integer.radix()).ok())
+            .or_else(|| self.expected("a 64-bit whole number", "write one, without quotes"))
+    }
+
+    pub fn text_or_integer(&self) -> Option<String> {
+        match self.value.get_ref() {
+            DeValue::Integer(_) => self.integer().map(|integer| integer.to_string()),
+            _ => self.text().map(str::to_owned),
+        }
+    }
+
+    pub fn list(&self) -> Option<Vec<Field<'a>>> {
+        let items = self.value.get_ref().as_array();
+        let items = items.or_else(|| self.expected("a list", "put it in square brackets"))?;
+        Some(items.iter().map(|value| Field { value, ..*self }).collect())
+    }
+
+    pub fn filled_list(&self) -> Option<Vec<Field<'a>>> {
+        match self.list()? {
+            items if items.is_empty() => {
+                self.refuse(format!("`{}` is empty", self.key), "list at least one")
+            }
+            items => Some(items),
+        }
+    }
+
+    pub fn section(&self, keys: &'static Keys) -> Option<Section<'a>> {
+        let table = self.value.get_ref().as_table();
+        let table = table.or_else(|| self.expected("entries", "write each as { key = value }"))?;
+        Some(Section::open(table, Some(self.value.span()), keys, self.mistakes))
+    }
+
+    /// What the text means, by `choices`. The `unsupported` words are refused as such.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)], unsupported: &[&str]) -> Option<T> {
+        let word = self.text()?;
+        if let Some(&(_, meaning)) = choices.iter().find(|(choice, _)| *choice == word) {
+            return Some(meaning);
+        }
+        let words: Vec<_> = choices.iter().map(|&(choice, _)| choice).collect();
+        if unsupported.contains(&word) {
+            let message = format!("{} = \"{word}\" is not supported by this version", self.key);
+            return self.refuse(message, format!("this version has: {}", words.join(", ")));
+        }
+        self.unknown(format!("unknown value {} for `{}`", quoted(word), self.key), word, &words)
+    }
+
+    /// Refuses `word` for being none of `choices`, and suggests the nearest.
+    pub fn unknown<T>(&self, message: String, word: &str, choices: &[&str]) -> Option<T> {
+        self.refuse(message, self.mistakes.suggest(word, choices))
+    }
+}

@@ -1,0 +1,136 @@
+//! The `name` of a `[[table]]` entry: a glob over schema and table names.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Bounds the work per character of a name, so that matching is linear in the name's length.
+const MAX_PATTERN_CHARS: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TablePattern {
+    written: String,
+    /// `None` is the default schema.
+    schema: Option<Glob>,
+    table: Glob,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum PatternError {
+    #[error("the table name has an empty part")]
+    Empty,
+    #[error("the table name has more than one dot")]
+    TooManyDots,
+    #[error("the table name has a double quote that is never closed")]
+    UnclosedQuote,
+    #[error("the table name has {0:?} outside double quotes")]
+    NeedsQuotes(char),
+    #[error("the table name is longer than {MAX_PATTERN_CHARS} characters")]
+    TooLong,
+}
+
+impl TablePattern {
+    /// `schema` is `None` for the default schema: `public` on PostgreSQL, `main` on SQLite.
+    pub fn matches(&self, schema: Option<&str>, table: &str) -> bool {
+        let in_schema = match (&self.schema, schema) {
+            (None, schema) => matches!(schema, None | Some("public")),
+            (Some(glob), Some(schema)) => glob.matches(schema),
+            // `m*.*` must not take in PostgreSQL's `public` for being SQLite's `main`.
+            (Some(glob), None) => {
+                glob.matches("public") || glob.is_literal() && glob.matches("main")
+            }
+        };
+        in_schema && self.table.matches(table)
+    }
+
+    /// Whether it names one table, without wildcards.
+    pub fn is_literal(&self) -> bool {
+        self.schema.iter().chain([&self.table]).all(Glob::is_literal)
+    }
+}
+
+impl FromStr for TablePattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<TablePattern, PatternError> {
+        if text.chars().count() > MAX_PATTERN_CHARS {
+            return Err(PatternError::TooLong);
+        }
+        let mut schema = None;
+        let mut tokens = Vec::new();
+        let mut in_quotes = false;
+        let mut chars = text.chars().peekable();
+        while let Some(c) = chars.next() {
+            match c {
+                '"' if in_quotes && chars.next_if_eq(&'"').is_some() => tokens.push(Token::Char(c)),
+                '"' => in_quotes = !in_quotes,
+                _ if in_quotes => tokens.push(Token::Char(c)),
+                '.' if schema.is_some() => return Err(PatternError::TooManyDots),
+                '.' => schema = Some(Glob::new(std::mem::take(&mut tokens))?),
+                '*' => tokens.push(Token::AnyRun),
+                '?' => tokens.push(Token::AnyChar),
+                // Lists and other dialects' wildcards would quietly match nothing.
+                ',' | '%' | '[' | '{' | '|' => return Err(PatternError::NeedsQuotes(c)),
+                _ if c.is_whitespace() && (tokens.is_empty() || chars.peek().is_none()) => {
+                    return Err(PatternError::NeedsQuotes(c));
+                }
+                _ => tokens.push(Token::Char(c)),
+            }
+        }
+        if in_quotes {
+            return Err(PatternError::UnclosedQuote);
+        }
+        let table = Glob::new(tokens)?;
+        if text == "*" {
+            schema = Some(table.clone());
+        }
+        Ok(TablePattern { written: text.to_owned(), schema, table })
+    }
+}
+
+impl fmt::Display for TablePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.written)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Glob(Vec<Token>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Token {
+    Char(char),
+    AnyChar,
+    AnyRun,
+}
+
+impl Glob {
+    fn new(tokens: Vec<Token>) -> Result<Glob, PatternError> {
+        if tokens.is_empty() { Err(PatternError::Empty) } else { Ok(Glob(tokens)) }
+    }
+
+    fn is_literal(&self) -> bool {
+        self.0.iter().all(|token| matches!(token, Token::Char(_)))
+    }
+
+    /// One pass over `name` with no backtracking: `reached[i]` says that the first `i` tokens
+    /// match what has been read.
+    fn matches(&self, name: &str) -> bool {
+        let tokens = &self.0;
+        let leading_runs = tokens.iter().take_while(|&&token| token == Token::AnyRun).count();
+        let mut reached: Vec<bool> = (0..=tokens.len()).map(|i| i <= leading_runs).collect();
+        for c in name.chars() {
+            let mut before = std::mem::replace(&mut reached[0], false);
+            for (i, token) in tokens.iter().enumerate() {
+                let now = match *token {
+                    Token::Char(wanted) => before && wanted == c,
+                    Token::AnyChar => before,
+                    Token::AnyRun => reached[i] || reached[i + 1],
+                };
+                before = std::mem::replace(&mut reached[i + 1], now);
+            }
+        }
+        reached[tokens.len()]
+    }
+}

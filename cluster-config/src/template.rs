@@ -1,0 +1,109 @@
+//! The commented file that `toklat init` writes.
+
+use std::path::Path;
+
+use crate::cluster::is_valid_name;
+use crate::error::quoted;
+use crate::{Cluster, ConfigError, Engine, SiteUrl, UrlError};
+
+/// With more sites, the peer ports would run into the HTTP ports' numbers.
+const MAX_SITES: usize = 99;
+
+const HEAD: &str = r#"# A Toklat cluster. Relative paths start from this file's folder.
+# Next: `toklat certs`, `toklat check`, then `toklat node NAME` for each node.
+
+name = "toklat"
+
+# How many nodes hold a change before its database may forget it.
+# The default is 2, or 1 with a single node.
+# trail_copies = 1
+
+# A node is one Toklat process, and a site is one database. To run a node on
+# another machine, give every node a peer address that the others can reach.
+"#;
+
+const TABLES: &str = r#"
+# Every table of every schema. Later entries refine earlier ones.
+[[table]]
+name = "*"
+
+# Leave tables out:
+# [[table]]
+# name = "tmp_*"
+# exclude = true
+
+# When two sites change a row at once, the latest change wins. To choose otherwise:
+# [[table]]
+# name = "accounts"
+# on_delete = "latest"  # a later update brings a deleted row back
+# conflict = [
+#   { columns = ["balance"], resolve = "delta" },  # add up both sites' changes
+#   { columns = ["bid", "bidder"], resolve = "maximum", by = "bid" },
+#   { columns = ["status"], resolve = "priority", order = ["shipped", "paid", "new"] },
+# ]
+"#;
+
+/// A cluster.toml with one site and one local node for each URL. What it returns parses.
+pub fn template(sites: &[String]) -> Result<String, ConfigError> {
+    if !(1..=MAX_SITES).contains(&sites.len()) {
+        let message = format!("expected 1 to {MAX_SITES} database URLs, got {}", sites.len());
+        return Err(ConfigError::new(&message, "try `toklat init sqlite:east.db sqlite:west.db`"));
+    }
+    let urls = sites.iter().map(|text| parse_url(text)).collect::<Result<Vec<_>, _>>()?;
+
+    let mut file = HEAD.to_owned();
+    for (index, name) in site_names(&urls).iter().enumerate() {
+        let number = index + 1;
+        let (peer, http) = (7400 + number, 7500 + number);
+        let url = toml::Value::from(sites[index].as_str());
+        let advice = if urls[index].has_literal_password() {
+            "# Better: write ${VAR} for the password, and set VAR where the node runs.\n"
+        } else {
+            ""
+        };
+        file += &format!(
+            r#"
+[[node]]
+name = "n{number}"
+peer = "127.0.0.1:{peer}"
+http = "127.0.0.1:{http}"
+data_dir = "data/n{number}"
+
+[[site]]
+name = "{name}"
+{advice}url = {url}
+node = "n{number}"
+"#
+        );
+    }
+    file += TABLES;
+    Cluster::parse(&file, "the new cluster.toml")?;
+    Ok(file)
+}
+
+fn parse_url(text: &str) -> Result<SiteUrl, ConfigError> {
+    text.parse().map_err(|error: UrlError| {
+        ConfigError::new(&format!("{}: {}", quoted(text), error.cause()), error.help())
+    })
+}
+
+/// Each site's database or file name where that is valid and unique, and else `siteN`.
+fn site_names(urls: &[SiteUrl]) -> Vec<String> {
+    let wanted: Vec<_> = urls.iter().map(database_name).collect();
+    let numbered: Vec<_> = (1..=urls.len()).map(|number| format!("site{number}")).collect();
+    let is_unique = |name: &str| {
+        let rivals = wanted.iter().flatten().copied().chain(numbered.iter().map(String::as_str));
+        rivals.filter(|rival| rival.eq_ignore_ascii_case(name)).count() == 1
+    };
+    std::iter::zip(&wanted, &numbered)
+        .map(|(name, numbered)| name.filter(|name| is_unique(name)).unwrap_or(numbered).to_owned())
+        .collect()
+}
+
+fn database_name(url: &SiteUrl) -> Option<&str> {
+    let name = match url.engine()? {
+        Engine::Postgres => url.target().split('?').next()?.split_once('/')?.1,
+        Engine::Sqlite => Path::new(url.target()).file_stem()?.to_str()?,
+    };
+    is_valid_name(name).then_some(name)
+}

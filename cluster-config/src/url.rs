@@ -1,0 +1,236 @@
+//! A site's URL as written, and the place it names once `${VAR}` is expanded.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::secrets::{is_variable_name, passwords, redact};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A database URL with its variables unexpanded. `Display` and `Debug` hide a literal password.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteUrl(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Engine {
+    Postgres,
+    Sqlite,
+}
+
+/// Where a database is. It may hold a password, which `Display` and `Debug` hide: never store one.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Location {
+    Postgres(String),
+    Sqlite(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{}; {}", self.cause(), self.help())]
+pub enum UrlError {
+    MissingVariable(String),
+    MalformedVariable,
+    UnknownScheme,
+    Mysql,
+    StrayWhitespace,
+    NoSqliteFile,
+    SqliteTwoSlashes,
+    SqliteParameters,
+}
+
+impl UrlError {
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::MissingVariable(name) => {
+                return format!("the environment variable {name} is not set, or is not UTF-8");
+            }
+            Self::MalformedVariable => "the URL has a malformed variable",
+            Self::UnknownScheme => "the URL names no known kind of database",
+            Self::Mysql => "mysql:// URLs are not supported by this version",
+            Self::StrayWhitespace => {
+                "the URL has a control character, or a space at its start or end"
+            }
+            Self::NoSqliteFile => "the SQLite URL names no file",
+            Self::SqliteTwoSlashes => "a path after sqlite:// must be absolute",
+            Self::SqliteParameters => "a SQLite URL takes no parameters",
+        }
+        .to_owned()
+    }
+
+    pub(crate) fn help(&self) -> &'static str {
+        match self {
+            Self::MissingVariable(_) => "set it for the process that connects to this site",
+            Self::MalformedVariable => "write ${NAME}, with letters, digits and _ in the name",
+            Self::UnknownScheme | Self::Mysql => {
+                "write postgres://USER@HOST/DATABASE, sqlite:///absolute/file.db or sqlite:relative.db"
+            }
+            Self::StrayWhitespace => "remove it; put a URL that holds backslashes in single quotes",
+            Self::NoSqliteFile | Self::SqliteTwoSlashes => {
+                "write sqlite:///absolute/file.db or sqlite:relative.db"
+            }
+            Self::SqliteParameters => "remove the ? and what follows it",
+        }
+    }
+}
+
+impl FromStr for SiteUrl {
+    type Err = UrlError;
+
+    /// Checks all that can be checked without the environment.
+    fn from_str(text: &str) -> Result<SiteUrl, UrlError> {
+        let url = SiteUrl(text.to_owned());
+        // This value fits wherever a variable may stand after the scheme, even after `sqlite://`.
+        let sample = url.expand(|_| Some("/_".to_owned()))?;
+        if !text.starts_with("${") {
+            Location::parse(&sample, Path::new(""))?;
+        }
+        Ok(url)
+    }
+}
+
+impl SiteUrl {
+    /// `None` if the URL starts with a variable: then only [`SiteUrl::resolve`] can tell.
+    pub fn engine(&self) -> Option<Engine> {
+        split_scheme(&self.0).ok().map(|(engine, _)| engine)
+    }
+
+    /// Expands `${VAR}` from the environment. A relative SQLite path starts from `dir`.
+    pub fn resolve(&self, dir: &Path) -> Result<Location, UrlError> {
+        self.resolve_with(dir, |name| std::env::var(name).ok())
+    }
+
+    /// As [`SiteUrl::resolve`], with `variable` in place of the environment.
+    pub fn resolve_with(
+        &self,
+        dir: &Path,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Location, UrlError> {
+        Location::parse(&self.expand(variable)?, dir)
+    }
+
+    /// Whether a password is written out, rather than left to a variable.
+    pub fn has_literal_password(&self) -> bool {
+        self.engine() != Some(Engine::Sqlite) && !passwords(&self.0).is_empty()
+    }
+
+    /// What tells this database from another, as written: a SQLite path, or what follows a
+    /// PostgreSQL URL's credentials.
+    pub(crate) fn target(&self) -> &str {
+        match split_scheme(&self.0) {
+            Ok((Engine::Sqlite, rest)) => rest.strip_prefix("//").unwrap_or(rest),
+            Ok((Engine::Postgres, rest)) => match rest.rsplit_once('@') {
+                // Without a path, the user's name is also the database's.
+                Some((_, target)) if target.contains('/') => target,
+                _ => rest,
+            },
+            Err(_) => &self.0,
+        }
+    }
+
+    fn expand(&self, variable: impl Fn(&str) -> Option<String>) -> Result<String, UrlError> {
+        let text = self.0.as_str();
+        let is_path = self.engine() == Some(Engine::Sqlite);
+        let userinfo = text.find("://").unwrap_or(text.len())..text.rfind('@').unwrap_or(0);
+        let query = text.find('?').unwrap_or(text.len());
+
+        let mut expanded = String::new();
+        let mut in_parameter_value = false;
+        let mut rest = text;
+        while let Some((literal, after)) = rest.split_once("${") {
+            let offset = text.len() - rest.len() + literal.len();
+            let (name, after) = after
+                .split_once('}')
+                .filter(|(name, _)| is_variable_name(name))
+                .ok_or(UrlError::MalformedVariable)?;
+            let value = variable(name).ok_or_else(|| UrlError::MissingVariable(name.to_owned()))?;
+            if let Some(separator) = literal.rfind(['?', '&', '=']) {
+                in_parameter_value = offset > query && literal[separator..].starts_with('=');
+            }
+            expanded.push_str(literal);
+            if !is_path && (userinfo.contains(&offset) || in_parameter_value) {
+                expanded.extend(utf8_percent_encode(&value, RESERVED));
+            } else {
+                expanded.push_str(&value);
+            }
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
+
+fn split_scheme(url: &str) -> Result<(Engine, &str), UrlError> {
+    match url.split_once(':') {
+        Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => {
+            Ok((Engine::Postgres, &rest[2..]))
+        }
+        Some(("sqlite", rest)) => Ok((Engine::Sqlite, rest)),
+        Some(("mysql" | "mariadb", _)) => Err(UrlError::Mysql),
+        _ => Err(UrlError::UnknownScheme),
+    }
+}
+
+impl Location {
+    pub fn engine(&self) -> Engine {
+        match self {
+            Location::Postgres(_) => Engine::Postgres,
+            Location::Sqlite(_) => Engine::Sqlite,
+        }
+    }
+
+    fn parse(url: &str, dir: &Path) -> Result<Location, UrlError> {
+        if url.trim() != url || url.contains(char::is_control) {
+            return Err(UrlError::StrayWhitespace);
+        }
+        let (Engine::Sqlite, rest) = split_scheme(url)? else {
+            return Ok(Location::Postgres(url.to_owned()));
+        };
+        match rest.strip_prefix("//").unwrap_or(rest) {
+            "" | ":memory:" | "/:memory:" => Err(UrlError::NoSqliteFile),
+            path if path.contains('?') => Err(UrlError::SqliteParameters),
+            // `sqlite://var/app.db` could mean either, and the wrong file must not be opened.
+            path if rest.starts_with("//") && !Path::new(path).has_root() => {
+                Err(UrlError::SqliteTwoSlashes)
+            }
+            path => Ok(Location::Sqlite(dir.join(path))),
+        }
+    }
+}
+
+impl fmt::Display for SiteUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_literal_password() { f.pad(&redact(&self.0)) } else { f.pad(&self.0) }
+    }
+}
+
+impl fmt::Debug for SiteUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SiteUrl({self})")
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Location::Postgres(url) => f.pad(&redact(url)),
+            Location::Sqlite(path) => f.pad(&format!("sqlite:{}", path.display())),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Location({self})")
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Engine::Postgres => "PostgreSQL",
+            Engine::Sqlite => "SQLite",
+        })
+    }
+}
