@@ -134,3 +134,57 @@ impl Glob {
         reached[tokens.len()]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_schemas_and_tables() {
+        for (pattern, schema, table, expected) in [
+            ("*", Some("sales"), "a", true),
+            ("*", None, "a", true),
+            ("a*", Some("sales"), "a", false),
+            ("a*", None, "a", true),
+            ("public.a", None, "a", true),
+            ("main.a", None, "a", true),
+            ("m*.a", None, "a", false),
+            ("sales.*", Some("sales"), "a", true),
+            ("sales.*", None, "a", false),
+            ("*.a?c", None, "aéc", true),
+            ("a?c", None, "ac", false),
+            ("**a*b", None, "xabab", true),
+            ("*a*b", None, "xaba", false),
+            ("A", None, "a", false),
+            ("order items", None, "order items", true),
+            (r#""a.b"."*""#, Some("a.b"), "*", true),
+            (r#""*""#, None, "a", false),
+            (r#""a""b"*"#, None, "a\"bc", true),
+        ] {
+            let matches = pattern.parse::<TablePattern>().unwrap().matches(schema, table);
+            assert_eq!(matches, expected, "{pattern} on {schema:?} {table}");
+        }
+    }
+
+    #[test]
+    fn many_stars_do_not_backtrack() {
+        let pattern: TablePattern = ("*a".repeat(100) + "b").parse().unwrap();
+        assert!(!pattern.matches(None, &"a".repeat(5000)));
+    }
+
+    #[test]
+    fn malformed_patterns_are_refused() {
+        for (pattern, error) in [
+            ("", PatternError::Empty),
+            ("a.", PatternError::Empty),
+            ("a.b.c", PatternError::TooManyDots),
+            ("\"a", PatternError::UnclosedQuote),
+            ("a, b", PatternError::NeedsQuotes(',')),
+            ("tmp_%", PatternError::NeedsQuotes('%')),
+            ("a ", PatternError::NeedsQuotes(' ')),
+            (&"a".repeat(257), PatternError::TooLong),
+        ] {
+            assert_eq!(pattern.parse::<TablePattern>(), Err(error));
+        }
+    }
+}

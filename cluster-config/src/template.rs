@@ -107,3 +107,56 @@ fn database_name(url: &SiteUrl) -> Option<&str> {
     };
     is_valid_name(name).then_some(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(urls: &[&str]) -> Result<String, ConfigError> {
+        template(&urls.iter().map(|&url| url.to_owned()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn sites_are_named_after_their_databases_where_they_can_be() {
+        let text = written(&[
+            "postgres://u@a/shop",
+            "postgres://u@b/Shop",
+            "postgres://u:pw@b/east?sslmode=require",
+            "sqlite:dir/west.db",
+            "sqlite:it's \"odd\".db",
+            "sqlite:site1.db",
+            "${URL}",
+        ]);
+        let cluster = Cluster::parse(&text.unwrap(), "f").unwrap();
+        let names: Vec<_> = cluster.sites.iter().map(|site| site.name.as_str()).collect();
+        assert_eq!(names, ["site1", "site2", "east", "west", "site5", "site6", "site7"]);
+        assert_eq!(cluster.sites[4].url.to_string(), "sqlite:it's \"odd\".db");
+        assert_eq!(cluster.nodes[1].peer, "127.0.0.1:7402");
+    }
+
+    #[test]
+    fn a_literal_password_is_kept_with_advice() {
+        let text = written(&["postgres://u:pw@h/d"]).unwrap();
+        assert!(text.contains("u:pw@h") && text.contains("${VAR}"));
+        assert!(!written(&["postgres://u@h/d"]).unwrap().contains("${VAR}"));
+    }
+
+    #[test]
+    fn the_examples_work_when_uncommented() {
+        let mut text = written(&["sqlite:a.db"]).unwrap();
+        for start in ["[[", "]", "  {", "name", "exclude", "on_delete", "conflict", "trail_copies"]
+        {
+            text = text.replace(&format!("\n# {start}"), &format!("\n{start}"));
+        }
+        let cluster = Cluster::parse(&text, "f").unwrap();
+        assert_eq!(cluster.table_settings(&[(None, "accounts")]).unwrap().conflict.len(), 3);
+    }
+
+    #[test]
+    fn unusable_urls_are_refused() {
+        assert!(written(&[]).is_err());
+        assert!(written(&["sqlite:a.db", "sqlite:./a.db"]).is_err());
+        let report = written(&["mysql://u:s3cret@h/d"]).unwrap_err().to_string();
+        assert!(report.contains("not supported") && !report.contains("s3cret"), "{report}");
+    }
+}

@@ -234,3 +234,81 @@ impl fmt::Display for Engine {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(url: &str) -> Result<Location, UrlError> {
+        url.parse::<SiteUrl>()?.resolve_with(Path::new("/etc/toklat"), |name| match name {
+            "PW" => Some("a@/:#%&${X}é".into()),
+            "HOST" => Some("db:5433".into()),
+            "DIR" => Some("/var/my data".into()),
+            "URL" => Some("postgres://u:p%40@h/d".into()),
+            _ => None,
+        })
+    }
+
+    #[test]
+    fn variables_are_encoded_only_in_credentials_and_parameter_values() {
+        let encoded = "a%40%2F%3A%23%25%26%24%7BX%7D%C3%A9";
+        for (url, expected) in [
+            ("postgres://u:${PW}@${HOST}/d", format!("postgres://u:{encoded}@db:5433/d")),
+            ("postgresql://h/d?password=${PW}", format!("postgresql://h/d?password={encoded}")),
+            ("${URL}", "postgres://u:p%40@h/d".into()),
+        ] {
+            assert_eq!(resolve(url), Ok(Location::Postgres(expected)));
+        }
+    }
+
+    #[test]
+    fn sqlite_paths_start_from_the_folder_of_the_file() {
+        for (url, path) in [
+            ("sqlite:a.db", "/etc/toklat/a.db"),
+            ("sqlite:///srv/a.db", "/srv/a.db"),
+            ("sqlite://${DIR}/a@b.db", "/var/my data/a@b.db"),
+        ] {
+            assert_eq!(resolve(url), Ok(Location::Sqlite(path.into())));
+        }
+    }
+
+    #[test]
+    fn bad_urls_name_their_cause() {
+        for (url, error) in [
+            ("postgres://u:${NOPE}@h/d", UrlError::MissingVariable("NOPE".into())),
+            ("postgres://u:${PW@h/d", UrlError::MalformedVariable),
+            ("postgres://u:${}@h/d", UrlError::MalformedVariable),
+            ("${HOST}", UrlError::UnknownScheme),
+            ("app.db", UrlError::UnknownScheme),
+            ("mysql://h/d", UrlError::Mysql),
+            ("sqlite::memory:", UrlError::NoSqliteFile),
+            ("sqlite://var/a.db", UrlError::SqliteTwoSlashes),
+            ("sqlite:a.db?mode=ro", UrlError::SqliteParameters),
+            ("sqlite:a.db ", UrlError::StrayWhitespace),
+        ] {
+            assert_eq!(resolve(url), Err(error), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_engine_of_a_variable_is_not_known() {
+        let engine = |url: &str| url.parse::<SiteUrl>().unwrap().engine();
+        assert_eq!(engine("${URL}"), None);
+        assert_eq!(engine("sqlite:${DIR}/a.db"), Some(Engine::Sqlite));
+    }
+
+    #[test]
+    fn passwords_are_never_shown() {
+        for (url, shown) in [
+            ("postgres://u:s3@c/r:t@h:5/d", "postgres://u:***@h:5/d"),
+            ("postgres://h/d?password=s3&port=5", "postgres://h/d?password=***&port=5"),
+            ("postgres://u:${PW}@h/d", "postgres://u:${PW}@h/d"),
+            ("postgres://u@h:5/d", "postgres://u@h:5/d"),
+        ] {
+            let url: SiteUrl = url.parse().unwrap();
+            assert_eq!(format!("{url} {url:?}"), format!("{shown} SiteUrl({shown})"));
+        }
+        let location = resolve("postgres://u:${PW}@h/d").unwrap();
+        assert_eq!(format!("{location:?}"), "Location(postgres://u:***@h/d)");
+    }
+}

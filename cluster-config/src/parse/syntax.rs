@@ -12,6 +12,10 @@ pub(super) fn explain(error: &toml::de::Error, text: &str) -> Mistake {
         return Mistake { span: None, message, help: SAVE_AS_UTF8.to_owned() };
     } else if line.contains(['“', '”', '„', '‘', '’']) {
         "replace the curly quotes with straight ones (\")"
+    } else if line.contains('\r') {
+        "save the file with LF or CRLF line endings"
+    } else if line.starts_with("```") {
+        "remove the ``` lines, which are Markdown"
     } else if line.contains('\u{a0}') {
         "replace the no-break spaces in this line with plain spaces"
     } else if message.contains("duplicate key") && line.starts_with('[') {
