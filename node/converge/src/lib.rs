@@ -1,0 +1,40 @@
+//! Why sites converge: **a row's value is its changes, from all sites, replayed in stamp order.**
+//!
+//! A change that arrives late rewinds its row and replays it. All sites replay the same list with
+//! the same rules, so handlers need not commute.
+//!
+//! [`Stamper`] turns a site's log into stamped transactions, and [`Applier`] keeps a site's rows
+//! equal to the replay of all that it holds. This crate has no runtime, clock or SQL: it reaches a
+//! database through [`Writer`] and trails through [`Trails`], so the simulator runs it unchanged.
+
+mod applier;
+mod attempt;
+mod backlog;
+mod binding;
+mod claim;
+mod conflict;
+mod fault;
+mod groups;
+mod history;
+mod key;
+mod memory;
+mod number;
+mod plan;
+mod progress;
+mod replay;
+mod stamper;
+mod undo;
+mod writer;
+
+pub use applier::{Applier, Step};
+pub use attempt::Report;
+pub use conflict::{Conflict, ConflictKind, Decision, Kept};
+pub use fault::Fault;
+pub use groups::derive_groups;
+pub use progress::{Parked, Progress};
+pub use stamper::Stamper;
+pub use undo::undo;
+pub use writer::{
+    BaseId, ColumnSchema, Commit, Guard, Mark, ParkedRow, Settled, Snapshot, TableId, TableSchema,
+    Trails, Writer,
+};

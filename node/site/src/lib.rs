@@ -1,0 +1,136 @@
+//! What Toklat needs from a database engine. Adding an engine means implementing [`Site`].
+//!
+//! A site's roles run on threads of their own, so the futures here need not be `Send`, and an
+//! engine whose library blocks may simply block.
+
+mod survey;
+
+use async_trait::async_trait;
+use toklat_converge::{Conflict, Fault, Mark, ParkedRow, Stamper, Writer};
+use toklat_protocol::{Catalog, Checkpoint, Clock, LogPosition, Stamp, TableName};
+
+pub use survey::{Finding, Severity, Survey};
+
+/// Whose site a database is. Set-up stores this, and refuses a database that has another's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SiteName {
+    pub cluster: String,
+    pub site: String,
+}
+
+/// Says whether a table is to be replicated. It gets the table's ancestors, outermost first, and
+/// then the table's own name.
+pub type TableFilter<'a> = &'a dyn Fn(&[TableName]) -> bool;
+
+/// One database. Each method makes the connections that it needs.
+#[async_trait(?Send)]
+pub trait Site: Send + Sync {
+    /// Looks at the server and the tables, and changes nothing.
+    async fn survey(&self, is_wanted: TableFilter<'_>) -> Result<Survey, Fault>;
+
+    /// The statements that [`Site::prepare`] would run now. Changes nothing.
+    async fn plan(&self, catalog: &Catalog) -> Result<Vec<String>, Fault>;
+
+    /// Has the site capture exactly the tables of `catalog`, under its rules, and writes nothing
+    /// if it does already. May be interrupted anywhere and run again. Never makes an application's
+    /// write fail or wait long: a lock that stays taken ends in [`Fault::Contention`].
+    async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault>;
+
+    /// Opens the log where the trail ends, or where set-up began if the trail is empty, and returns
+    /// that point too. If the log no longer reaches back there, that is [`Fault::Stopped`].
+    async fn log(&self, trail_end: Option<Checkpoint>)
+    -> Result<(Box<dyn Log>, Checkpoint), Fault>;
+
+    async fn writer(&self) -> Result<Box<dyn Writer>, Fault>;
+
+    async fn session(&self) -> Result<Box<dyn Session>, Fault>;
+
+    /// What [`Site::uninstall`] would do. Changes nothing.
+    async fn plan_uninstall(&self) -> Result<Removal, Fault>;
+
+    /// Removes all that Toklat put into the database, whichever cluster it was for, and restores
+    /// what it altered. May be interrupted and run again.
+    async fn uninstall(&self) -> Result<(), Fault>;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Removal {
+    /// Empty if Toklat has nothing in the database.
+    pub statements: Vec<String>,
+    /// How many transactions wait in the error queue, and would be lost.
+    pub parked: u64,
+}
+
+/// A record is closed at the first commit that takes it past this size.
+pub const RECORD_TARGET_BYTES: usize = 512 << 10;
+
+/// A site's commits, in order. What apply wrote is left out.
+#[async_trait(?Send)]
+pub trait Log {
+    /// Hands what has been committed to `stamper`. Returns between two transactions when a mark was
+    /// passed, the record has reached [`RECORD_TARGET_BYTES`], or nothing more has come. Returns
+    /// inside a long transaction after each megabyte or so. If there is nothing, waits, though for
+    /// `patience` at most.
+    async fn read(
+        &mut self,
+        stamper: &mut Stamper,
+        patience: std::time::Duration,
+    ) -> Result<(), Fault>;
+
+    /// Called before what has been read goes into the trail. Makes sure that it is complete and
+    /// that a power cut cannot undo it. Returns those of the transactions `ids` that other sessions
+    /// cannot see yet.
+    async fn vouch(&mut self, ids: &[u64]) -> Result<Vec<u64>, Fault>;
+
+    /// Lets the database forget its log up to `position`, which is a checkpoint's. Called often.
+    async fn release(&mut self, position: LogPosition) -> Result<(), Fault>;
+
+    /// How often a heartbeat must be written even when nothing happens, if the database would
+    /// otherwise keep log that it does not need.
+    fn idle_heartbeat(&self) -> Option<std::time::Duration>;
+}
+
+/// An entry of the conflict log.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LoggedConflict {
+    /// Rises from entry to entry.
+    pub id: u64,
+    pub logged_at: Clock,
+    pub conflict: Conflict,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ConflictQuery {
+    pub id: Option<u64>,
+    pub table: Option<String>,
+    pub limit: u64,
+}
+
+/// An entry of the error queue.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct QueuedError {
+    pub parked_at: Clock,
+    pub row: ParkedRow,
+}
+
+/// A connection for small things, outside apply's transaction.
+#[async_trait(?Send)]
+pub trait Session {
+    /// Commits a heartbeat marker.
+    async fn heartbeat(&mut self, announce: Clock) -> Result<(), Fault>;
+
+    /// A mark that capture passes once it has read all that was committed before this call.
+    async fn mark(&mut self) -> Result<Mark, Fault>;
+
+    /// The newest first.
+    async fn conflicts(&mut self, query: &ConflictQuery) -> Result<Vec<LoggedConflict>, Fault>;
+
+    /// Returns how many entries it deleted.
+    async fn purge_conflicts(&mut self, logged_before: Clock) -> Result<u64, Fault>;
+
+    /// The error queue in stamp order, with `packed` left empty.
+    async fn errors(&mut self) -> Result<Vec<QueuedError>, Fault>;
+
+    /// One entry, whole.
+    async fn error(&mut self, stamp: Stamp) -> Result<Option<QueuedError>, Fault>;
+}

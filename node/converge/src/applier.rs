@@ -1,0 +1,319 @@
+//! Decides what apply does next: which batch, and what to make of a refusal or a lost lock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use toklat_protocol::{Origin, Stamp, Transaction};
+
+use crate::attempt::{Attempt, Manner, Report, Work, watermark};
+use crate::backlog::lacking;
+use crate::binding::Binder;
+use crate::fault::Interrupt;
+use crate::history::TableHistory;
+use crate::memory::{Memory, Missing};
+use crate::{Fault, Mark, Parked, Progress, Trails, Writer};
+
+/// How one call of [`Applier::step`] ended, and so when to make the next.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Committed(Report),
+    /// Nothing committed, but there is more to try at once.
+    Again,
+    /// The application held locks. Leave it some room first.
+    Contended,
+    /// Nothing to do until a trail grows.
+    Idle,
+    /// Nothing can be done until more of this origin's trail arrives.
+    WaitingFor(Origin),
+}
+
+#[derive(Debug, Clone)]
+enum Errand {
+    Retry(Vec<Stamp>),
+    Discard(Stamp),
+}
+
+/// Applies all other sites' transactions to one site: whole, exactly once, and in causal order.
+///
+/// It may be dropped at any point, and several may run against one site: what counts is in the
+/// site, under a version that each commit raises.
+#[derive(Debug)]
+pub struct Applier {
+    site: Origin,
+    sites: BTreeMap<Origin, String>,
+    binder: Binder,
+    memory: Option<Memory>,
+    errands: VecDeque<Errand>,
+    /// Errands and new transactions take turns, so that neither starves.
+    errand_is_next: bool,
+    /// Halves when a batch is refused, to close in on the transaction at fault.
+    most_transactions: usize,
+    contentions: u32,
+    /// A barrier that capture must pass before locks are taken again.
+    awaited: Option<Mark>,
+}
+
+impl Applier {
+    /// `sites` names every site of the cluster, `site` among them.
+    pub fn new(site: Origin, sites: BTreeMap<Origin, String>) -> Applier {
+        Applier {
+            site,
+            sites,
+            binder: Binder::default(),
+            memory: None,
+            errands: VecDeque::new(),
+            errand_is_next: false,
+            most_transactions: usize::MAX,
+            contentions: 0,
+            awaited: None,
+        }
+    }
+
+    /// Makes at most one commit. Never fails with `Refused` or `Contention`.
+    pub async fn step(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+    ) -> Result<Step, Fault> {
+        match self.try_step(writer, trails).await {
+            Ok(step) => Ok(step),
+            Err(Interrupt::Replan) => Ok(Step::Again),
+            Err(Interrupt::Stale) => {
+                self.memory = None;
+                Ok(Step::Again)
+            }
+            Err(Interrupt::CaptureBehind(mark)) => {
+                self.awaited = Some(mark);
+                Ok(Step::Again)
+            }
+            Err(Interrupt::Fault(Fault::Contention)) => {
+                self.contentions += 1;
+                Ok(Step::Contended)
+            }
+            Err(Interrupt::Fault(fault)) => {
+                (self.memory, self.awaited) = (None, None);
+                Err(match fault {
+                    Fault::Refused(error) => {
+                        Fault::Stopped(format!("the site refuses Toklat's own records: {error}"))
+                    }
+                    fault => fault,
+                })
+            }
+        }
+    }
+
+    async fn try_step(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+    ) -> Result<Step, Interrupt> {
+        if let Some(mark) = self.awaited {
+            self.awaited = (!trails.wait_until_settled(mark).await?).then_some(mark);
+            return Ok(Step::Again);
+        }
+        let Some(memory) = &mut self.memory else { return self.load(writer, trails).await };
+        memory.backlog.refill(trails)?;
+        let frontiers = &memory.progress.frontiers;
+        let batch = memory.backlog.choose(self.site, frontiers, self.most_transactions);
+        let has_batch = is_worth_a_commit(&batch, memory, &self.sites, trails);
+        let awaited = memory.backlog.heads().find_map(|head| lacking(head, self.site, frontiers));
+        self.errand_is_next = !self.errand_is_next;
+        match self.errands.front().filter(|_| self.errand_is_next || !has_batch).cloned() {
+            Some(errand) => self.run_errand(writer, trails, errand).await,
+            None if has_batch => self.apply(writer, trails, batch).await,
+            None => Ok(awaited.map_or(Step::Idle, Step::WaitingFor)),
+        }
+    }
+
+    async fn load(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+    ) -> Result<Step, Interrupt> {
+        let snapshot = writer.load().await?;
+        let peers: Vec<Origin> = self.sites.keys().copied().filter(|o| *o != self.site).collect();
+        match Memory::rebuild(self.site, &peers, snapshot, &mut self.binder, trails)? {
+            Ok(memory) => self.memory = Some(memory),
+            Err(Missing(origin)) => return Ok(Step::WaitingFor(origin)),
+        }
+        Ok(Step::Again)
+    }
+
+    async fn apply(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+        batch: Vec<Rc<Transaction>>,
+    ) -> Result<Step, Interrupt> {
+        let apply: Vec<_> = batch.iter().filter(|t| !t.lcrs.is_empty()).cloned().collect();
+        let work = Work { apply, pass: batch, ..Work::default() };
+        let step = match (self.commit_somehow(writer, trails, &work).await, &work.apply[..]) {
+            (Err(Interrupt::Fault(Fault::Refused(error))), [transaction]) => {
+                let park = vec![Parked { transaction: transaction.clone(), error }];
+                let work = Work { pass: work.pass, park, ..Work::default() };
+                self.commit(writer, trails, work, Manner::Netted).await?
+            }
+            (Err(Interrupt::Fault(Fault::Refused(_))), several @ [_, _, ..]) => {
+                self.most_transactions = several.len() / 2;
+                return Ok(Step::Again);
+            }
+            (result, _) => result?,
+        };
+        self.most_transactions = self.most_transactions.saturating_mul(2);
+        Ok(step)
+    }
+
+    async fn run_errand(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+        errand: Errand,
+    ) -> Result<Step, Interrupt> {
+        let (stamps, is_retry) = match errand {
+            Errand::Retry(stamps) => (stamps, true),
+            Errand::Discard(stamp) => (vec![stamp], false),
+        };
+        let queue = self.memory.as_ref().map(|memory| &memory.parked);
+        let parked: Vec<Parked> = stamps.iter().filter_map(|s| queue?.get(s).cloned()).collect();
+        let work = Work {
+            apply: parked.iter().filter(|_| is_retry).map(|p| p.transaction.clone()).collect(),
+            unpark: parked.iter().map(|parked| parked.transaction.stamp()).collect(),
+            ..Work::default()
+        };
+        let result = match parked.is_empty() {
+            true => Ok(Step::Again),
+            false => self.commit_somehow(writer, trails, &work).await,
+        };
+        let step = match (result, &parked[..]) {
+            (Err(Interrupt::Fault(Fault::Refused(error))), [only]) if is_retry => {
+                if error == only.error {
+                    Step::Again
+                } else {
+                    let park = vec![Parked { error, ..only.clone() }];
+                    let work = Work { park, ..Work::default() };
+                    self.commit(writer, trails, work, Manner::Netted).await?
+                }
+            }
+            (Err(Interrupt::Fault(Fault::Refused(_))), [_, _, ..]) => {
+                let (first, second) = work.unpark.split_at(parked.len() / 2);
+                self.errands[0] = Errand::Retry(second.to_vec());
+                self.errands.push_front(Errand::Retry(first.to_vec()));
+                return Ok(Step::Again);
+            }
+            (result, _) => result?,
+        };
+        self.errands.pop_front();
+        Ok(step)
+    }
+
+    /// A lone transaction that is refused when netted gets a second chance, in slices.
+    async fn commit_somehow(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+        work: &Work,
+    ) -> Result<Step, Interrupt> {
+        let can_be_sliced = matches!(&work.apply[..], [only] if only.lcrs.len() > 1);
+        match self.commit(writer, trails, work.clone(), Manner::Netted).await {
+            Err(Interrupt::Fault(Fault::Refused(_))) if can_be_sliced => {
+                self.commit(writer, trails, work.clone(), Manner::Sliced).await
+            }
+            result => result,
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+        work: Work,
+        manner: Manner,
+    ) -> Result<Step, Interrupt> {
+        let attempt = Attempt {
+            writer,
+            trails,
+            binder: &mut self.binder,
+            memory: self.memory.as_mut().ok_or(Interrupt::Stale)?,
+            sites: &self.sites,
+            // Every other time only: a table that cannot be locked must not block apply for good.
+            locks_tables: self.contentions >= 2 && self.contentions.is_multiple_of(2),
+        };
+        let interrupt = match attempt.run(work, manner).await {
+            Ok((commit, report)) => {
+                // Memory is ahead of the site, and stays lost unless the commit succeeds.
+                let memory = self.memory.take();
+                match writer.commit(commit).await {
+                    Ok(()) => {
+                        (self.memory, self.contentions) = (memory, 0);
+                        return Ok(Step::Committed(report));
+                    }
+                    Err(Fault::Refused(error)) => {
+                        Fault::Stopped(format!("the site refuses apply's commit: {error}")).into()
+                    }
+                    Err(fault) => fault.into(),
+                }
+            }
+            Err(interrupt) => interrupt,
+        };
+        let rolled_back = writer.rollback().await;
+        match interrupt {
+            // The first fault is the one that names the cause.
+            Interrupt::Fault(Fault::Unavailable(_) | Fault::Stopped(_)) => Err(interrupt),
+            _ => Err(rolled_back.map_or_else(Interrupt::from, |()| interrupt)),
+        }
+    }
+
+    /// Has these parked transactions tried again: together at first, since one may mend another.
+    pub fn retry(&mut self, stamps: Vec<Stamp>) {
+        self.errands.push_back(Errand::Retry(stamps));
+    }
+
+    /// Has a parked transaction dropped, which leaves this site without it for good.
+    pub fn discard(&mut self, stamp: Stamp) {
+        self.errands.push_back(Errand::Discard(stamp));
+    }
+
+    /// Whether retries or discards are still to be done.
+    pub fn has_errands(&self) -> bool {
+        !self.errands.is_empty()
+    }
+
+    /// As committed in the site. `None` while that is not known.
+    pub fn progress(&self) -> Option<&Progress> {
+        self.memory.as_ref().map(|memory| &memory.progress)
+    }
+
+    /// The error queue, if it is known.
+    pub fn parked(&self) -> Option<&BTreeMap<Stamp, Parked>> {
+        self.memory.as_ref().map(|memory| &memory.parked)
+    }
+
+    /// For each origin that has one, the oldest change that is read but not applied.
+    pub fn waiting(&self) -> impl Iterator<Item = &Transaction> {
+        self.memory.iter().flat_map(|memory| memory.backlog.heads())
+    }
+
+    /// The number of keys and keyless rows in history.
+    pub fn history_size(&self) -> usize {
+        self.memory.iter().flat_map(|memory| &memory.history).map(TableHistory::len).sum()
+    }
+}
+
+/// Heartbeats alone are committed only to let the watermark pass a change, so that an idle site
+/// is not written to.
+fn is_worth_a_commit(
+    batch: &[Rc<Transaction>],
+    memory: &Memory,
+    sites: &BTreeMap<Origin, String>,
+    trails: &dyn Trails,
+) -> bool {
+    if batch.iter().any(|transaction| !transaction.lcrs.is_empty()) {
+        return true;
+    }
+    let mut after = memory.progress.clone();
+    for heartbeat in batch {
+        after.frontiers.raise(heartbeat.origin, heartbeat.clock);
+    }
+    let last_change = after.last_changes.highest().max(trails.settled().last_change);
+    after.watermark < last_change && watermark(&after, memory, sites) > after.watermark
+}

@@ -1,0 +1,409 @@
+//! One database transaction of apply: claim, barrier, settle, commit.
+//!
+//! Claiming writes what the batch should give and locks every key. The barrier that follows makes
+//! every local commit that got in first known, and has every later one stamped after the batch.
+//! Settling then corrects the rows for those commits. **A barrier must follow the last lock.**
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use toklat_protocol::{Clock, Marker, Origin, Stamp, Stored, Transaction, pack_transaction};
+
+use crate::binding::{Binder, Effect, Purpose};
+use crate::claim::{claim_keys, write_keyless};
+use crate::conflict::{Collision, Conflict, ConflictKind};
+use crate::fault::Interrupt;
+use crate::memory::{Memory, stamps};
+use crate::plan::TablePlan;
+use crate::replay::Order;
+use crate::{Commit, Fault, Parked, ParkedRow, Progress, TableId, Trails, Writer};
+
+/// An application that keeps inserting and deleting one key could otherwise hold apply for ever.
+const MOST_BARRIERS: usize = 6;
+
+/// What one commit is to do.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Work {
+    /// Transactions whose changes are written.
+    pub apply: Vec<Rc<Transaction>>,
+    /// Transactions that the frontiers move past.
+    pub pass: Vec<Rc<Transaction>>,
+    pub park: Vec<Parked>,
+    /// Parked transactions that leave the queue: retried if they are in `apply`, else discarded.
+    pub unpark: Vec<Stamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// Each key is written once.
+    Netted,
+    /// One transaction, cut into ever smaller runs where the database refuses one. Netting can
+    /// invent a violation, as when two unique values swap; the source's own order cannot.
+    Sliced,
+}
+
+/// What a commit did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Per origin, the transactions and the LCRs applied.
+    pub applied: BTreeMap<Origin, (u64, u64)>,
+    pub parked: u64,
+    pub conflicts: BTreeMap<(String, ConflictKind), u64>,
+    /// Per table, the conflicts that `delta` settled without loss. They are not logged.
+    pub merges: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Attempt<'a> {
+    pub writer: &'a mut dyn Writer,
+    pub trails: &'a mut dyn Trails,
+    pub binder: &'a mut Binder,
+    pub memory: &'a mut Memory,
+    /// All sites, this one too.
+    pub sites: &'a BTreeMap<Origin, String>,
+    /// Lock whole tables, which ends a fight over rows.
+    pub locks_tables: bool,
+}
+
+/// The tables of a batch, in the order that the source touched them: applications that all take
+/// their locks in one order then never deadlock with apply.
+struct Tables {
+    plans: Vec<TablePlan>,
+    /// By `TableId`, the index in `plans`.
+    slots: Vec<usize>,
+}
+
+impl Attempt<'_> {
+    /// Writes all but the commit itself. On success memory is ahead of the site, and good only if
+    /// that commit succeeds; on failure it is as it was, but for local commits taken in.
+    pub async fn run(
+        mut self,
+        mut work: Work,
+        manner: Manner,
+    ) -> Result<(Commit, Report), Interrupt> {
+        let mut progress = self.memory.progress.clone();
+        for transaction in &work.pass {
+            progress.frontiers.raise(transaction.origin, transaction.clock);
+            if !transaction.lcrs.is_empty() {
+                progress.last_changes.raise(transaction.origin, transaction.clock);
+            }
+        }
+        let barrier = Marker::Barrier {
+            announce: progress.frontiers.highest(),
+            seen: progress.last_changes.clone(),
+        };
+        let mut effects = Vec::new();
+        for transaction in &work.apply {
+            self.bind(transaction, 0..transaction.lcrs.len(), &mut effects)?;
+        }
+        let has_changes = !effects.is_empty();
+        let touched = touched_tables(&effects, self.memory.history.len());
+        self.locks_tables &= has_changes;
+        self.locks_tables |= touched.iter().any(|(_, truncate)| truncate.is_some());
+        if has_changes {
+            self.memory.absorb(self.binder, self.trails)?;
+        }
+
+        if self.writer.begin().await? != self.memory.version {
+            return Err(Interrupt::Stale);
+        }
+        if self.locks_tables {
+            let ids: Vec<TableId> = touched.iter().map(|(id, _)| *id).collect();
+            self.writer.lock_tables(&ids).await?;
+            // That was the last lock, so this one barrier serves for all.
+            self.barrier(&barrier, has_changes).await?;
+        }
+        let mut tables = self.start_plans(&touched).await?;
+        let is_retry = !work.unpark.is_empty();
+        let mut no_debts = Vec::new();
+        let debts = if is_retry { &mut progress.owed_removals } else { &mut no_debts };
+        match manner {
+            Manner::Netted => {
+                tables.add(effects, debts);
+                self.claim(&mut tables).await?;
+            }
+            Manner::Sliced => self.claim_in_slices(&mut tables, &mut work, debts).await?,
+        }
+        self.settle(&mut tables, &barrier, has_changes).await?;
+        Ok(self.conclude(tables, work, progress))
+    }
+
+    fn bind(
+        &mut self,
+        transaction: &Transaction,
+        mut lcrs: Range<usize>,
+        effects: &mut Vec<(TableId, Effect)>,
+    ) -> Result<(), Interrupt> {
+        lcrs.try_for_each(|index| {
+            let take = |table, effect| effects.push((table, effect));
+            self.binder.bind(transaction, index, Purpose::Apply, take)
+        })
+    }
+
+    /// A TRUNCATE empties its table at once, and what history holds from after it is written again.
+    async fn start_plans(&mut self, touched: &[(TableId, Option<Order>)]) -> Result<Tables, Fault> {
+        let mut tables = Tables { plans: Vec::new(), slots: vec![0; self.memory.history.len()] };
+        for &(id, truncate) in touched {
+            let history = &self.memory.history[id];
+            let mut plan = TablePlan::new(id, history, truncate);
+            if let Some(order) = plan.cleared_at() {
+                self.writer.clear(id).await?;
+                history.effects_after(order).into_iter().for_each(|effect| plan.add(effect));
+            }
+            tables.slots[id] = tables.plans.len();
+            tables.plans.push(plan);
+        }
+        Ok(tables)
+    }
+
+    async fn claim(&mut self, tables: &mut Tables) -> Result<(), Fault> {
+        for plan in &mut tables.plans {
+            let history = &self.memory.history[plan.id];
+            let claimed = claim_keys(self.writer, plan, history).await?;
+            // Where a guess was wrong, the row is locked now and the right one known.
+            plan.reconsider(&claimed);
+            claim_keys(self.writer, plan, history).await?;
+            write_keyless(self.writer, plan).await?;
+        }
+        Ok(())
+    }
+
+    /// Of a group, parks the LCRs that are refused. Any other transaction is refused whole.
+    async fn claim_in_slices(
+        &mut self,
+        tables: &mut Tables,
+        work: &mut Work,
+        debts: &mut Vec<[u8; 16]>,
+    ) -> Result<(), Interrupt> {
+        let transaction = work.apply[0].clone();
+        self.claim(tables).await?;
+        let (mut refused, mut first_error) = (Vec::new(), None);
+        let whole = 0..transaction.lcrs.len();
+        let mut slices = vec![whole];
+        while let Some(slice) = slices.pop() {
+            let (mut effects, mut debts_left) = (Vec::new(), debts.clone());
+            self.bind(&transaction, slice.clone(), &mut effects)?;
+            self.writer.savepoint().await?;
+            tables.plans.iter_mut().for_each(TablePlan::begin_slice);
+            tables.add(effects, &mut debts_left);
+            let error = match self.claim(tables).await {
+                Ok(()) => {
+                    self.writer.release_savepoint().await?;
+                    tables.plans.iter_mut().for_each(TablePlan::keep_slice);
+                    *debts = debts_left;
+                    continue;
+                }
+                Err(Fault::Refused(error)) if slice.len() > 1 || transaction.header.is_group => {
+                    error
+                }
+                Err(fault) => return Err(fault.into()),
+            };
+            self.writer.rollback_to_savepoint().await?;
+            tables.plans.iter_mut().for_each(TablePlan::take_back_slice);
+            if slice.len() > 1 {
+                let middle = slice.start + slice.len() / 2;
+                slices.extend([middle..slice.end, slice.start..middle]);
+            } else {
+                refused.push(transaction.lcrs[slice.start].clone());
+                first_error.get_or_insert(error);
+            }
+        }
+        let (Some(error), Some(last)) = (first_error, refused.last()) else { return Ok(()) };
+        if refused.len() == transaction.lcrs.len() {
+            return Err(Fault::Refused(error).into());
+        }
+        let part = Transaction {
+            origin: transaction.origin,
+            clock: last.clock,
+            header: transaction.header.clone(),
+            seen: transaction.seen.clone(),
+            lcrs: refused,
+        };
+        work.park.push(Parked { transaction: Rc::new(part), error });
+        Ok(())
+    }
+
+    /// Returns once every key is right and no lock was taken after the last barrier.
+    async fn settle(
+        &mut self,
+        tables: &mut Tables,
+        barrier: &Marker,
+        has_changes: bool,
+    ) -> Result<(), Interrupt> {
+        for _ in 0..MOST_BARRIERS {
+            if !self.locks_tables {
+                self.barrier(barrier, has_changes).await?;
+            }
+            let mut takes_locks = false;
+            for plan in &mut tables.plans {
+                let history = &self.memory.history[plan.id];
+                if plan.is_void(history) {
+                    return Err(Interrupt::Replan);
+                }
+                takes_locks |= plan.settle(history);
+            }
+            self.claim(tables).await?;
+            if !takes_locks {
+                return Ok(());
+            }
+        }
+        Err(Fault::Contention.into())
+    }
+
+    async fn barrier(&mut self, marker: &Marker, has_changes: bool) -> Result<(), Interrupt> {
+        let mark = self.writer.barrier(marker).await?;
+        while !self.trails.wait_until_settled(mark).await? {
+            // Capture's lag must not become the application's latency.
+            if self.writer.blocks_others().await? {
+                return Err(Interrupt::CaptureBehind(mark));
+            }
+        }
+        if has_changes {
+            self.memory.absorb(self.binder, self.trails)?;
+        }
+        Ok(())
+    }
+
+    fn conclude(self, tables: Tables, work: Work, mut progress: Progress) -> (Commit, Report) {
+        let mut report = Report::default();
+        let mut commit = Commit::default();
+        let memory = self.memory;
+        for transaction in &work.apply {
+            let parked: usize = work.park.iter().map(|part| part.transaction.lcrs.len()).sum();
+            let (transactions, changes) = report.applied.entry(transaction.origin).or_default();
+            *transactions += 1;
+            *changes += (transaction.lcrs.len() - parked) as u64;
+        }
+        for stamp in &work.unpark {
+            if let Some(left) = memory.parked.remove(stamp).filter(|_| work.apply.is_empty()) {
+                progress.discarded.extend(stamps(&left.transaction));
+            }
+        }
+        for parked in work.park {
+            let (transaction, stamp) = (&parked.transaction, parked.transaction.stamp());
+            commit.park.push(ParkedRow {
+                stamp,
+                error: parked.error.clone(),
+                origin_name: name_of(self.sites, stamp.origin),
+                changes: transaction.lcrs.len() as u64,
+                packed: pack_transaction(transaction),
+            });
+            report.parked += u64::from(!work.pass.is_empty());
+            memory.parked.insert(stamp, parked);
+        }
+        commit.unpark = work.unpark;
+        commit.unpark.retain(|stamp| !memory.parked.contains_key(stamp));
+
+        progress.watermark = watermark(&progress, memory, self.sites);
+        progress.absorbed = memory.absorbed;
+        progress.discarded.retain(|stamp| stamp.clock > progress.watermark);
+        let last_local_change = self.trails.settled().last_change;
+        for plan in tables.plans {
+            let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
+            let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
+            progress.owed_removals.extend(missed.map(|row| table.identify(row.as_bytes())));
+            let (collisions, merges) =
+                plan.finish(history, progress.watermark, &mut memory.base_writes);
+            if merges > 0 {
+                report.merges.insert(table.name.to_string(), merges);
+            }
+            let last_changes = progress.last_changes.iter();
+            let suspects: Vec<_> = last_changes.chain([(memory.site, last_local_change)]).collect();
+            commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
+        }
+        if memory.parked.is_empty() {
+            progress.owed_removals.clear();
+        }
+        for conflict in &commit.conflicts {
+            *report.conflicts.entry((conflict.table.clone(), conflict.kind)).or_default() += 1;
+        }
+        if progress.watermark > memory.progress.watermark {
+            for history in &mut memory.history {
+                history.prune(progress.watermark, &mut memory.base_writes);
+            }
+        }
+        commit.bases = std::mem::take(&mut memory.base_writes).into_iter().collect();
+        commit.progress = progress.to_bytes();
+        memory.backlog.advance(&progress.frontiers);
+        memory.progress = progress;
+        memory.version += 1;
+        (commit, report)
+    }
+}
+
+impl Tables {
+    /// A retried insert of a keyless row is cancelled by a delete that missed that row earlier.
+    fn add(&mut self, effects: Vec<(TableId, Effect)>, debts: &mut Vec<[u8; 16]>) {
+        for (table, effect) in effects {
+            if let Effect::Keyless(change) = &effect
+                && let Some(row) = change.new.as_ref().filter(|_| !debts.is_empty())
+                && let id = change.rules.table.identify(row.as_bytes())
+                && let Some(debt) = debts.iter().position(|debt| *debt == id)
+            {
+                debts.swap_remove(debt);
+                continue;
+            }
+            self.plans[self.slots[table]].add(effect);
+        }
+    }
+}
+
+/// Each table with its last TRUNCATE, in the order of first use.
+fn touched_tables(effects: &[(TableId, Effect)], count: usize) -> Vec<(TableId, Option<Order>)> {
+    let mut touched: Vec<(TableId, Option<Order>)> = Vec::new();
+    let mut slots = vec![None; count];
+    for (table, effect) in effects {
+        let slot = *slots[*table].get_or_insert_with(|| {
+            touched.push((*table, None));
+            touched.len() - 1
+        });
+        if let Effect::Truncate(order) = effect {
+            touched[slot].1 = touched[slot].1.max(Some(*order));
+        }
+    }
+    touched
+}
+
+/// The lowest frontier, but below every parked transaction, which must still find its place.
+pub(crate) fn watermark(
+    progress: &Progress,
+    memory: &Memory,
+    sites: &BTreeMap<Origin, String>,
+) -> Clock {
+    let peers = sites.keys().filter(|origin| **origin != memory.site);
+    let frontiers = peers.map(|origin| progress.frontiers.get(*origin));
+    let below_parked = memory.parked.keys().next().map(|stamp| stamp.clock.previous());
+    frontiers.chain(below_parked).min().unwrap_or_default().max(progress.watermark)
+}
+
+fn name_of(sites: &BTreeMap<Origin, String>, origin: Origin) -> String {
+    sites.get(&origin).cloned().unwrap_or_else(|| origin.to_string())
+}
+
+/// Where history no longer says who wrote a row, it was one of the `suspects`: the sites with a
+/// last change that the conflicting transaction had not seen.
+fn describe(
+    collisions: Vec<Collision>,
+    batch: &[Rc<Transaction>],
+    suspects: &[(Origin, Clock)],
+    sites: &BTreeMap<Origin, String>,
+) -> Vec<Conflict> {
+    if collisions.is_empty() {
+        return Vec::new();
+    }
+    let by_end: BTreeMap<_, _> = batch.iter().map(|t| ((t.origin, t.clock), &t.seen)).collect();
+    let describe = |collision: Collision| {
+        let Order { origin, clock, .. } = collision.change.order;
+        let seen = by_end.range((origin, clock)..=(origin, Clock(u64::MAX))).next();
+        let unseen = suspects.iter().filter(|&&(suspect, last)| {
+            suspect != origin && last > seen.map_or(Clock::ZERO, |(_, seen)| seen.get(suspect))
+        });
+        let row_origins = match (collision.row_origin, collision.kind) {
+            (_, ConflictKind::Drift) => Vec::new(),
+            (Some(writer), _) => vec![name_of(sites, writer)],
+            (None, _) => unseen.map(|(suspect, _)| name_of(sites, *suspect)).collect(),
+        };
+        collision.describe(name_of(sites, origin), row_origins)
+    };
+    collisions.into_iter().map(describe).collect()
+}

@@ -1,0 +1,49 @@
+//! Keys in a form where two are equal exactly when the database takes them for one.
+
+use smallvec::SmallVec;
+use toklat_protocol::{Equality, Row, Value};
+
+use crate::number;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key(SmallVec<[u8; 24]>);
+
+impl Key {
+    /// `columns` are in the row's order. `None` if there are none, or one is NULL: such a row is
+    /// no other row's equal.
+    pub fn of(row: &Row, columns: &[(usize, Equality)], scratch: &mut Vec<u8>) -> Option<Key> {
+        scratch.clear();
+        let (mut values, mut next) = (row.values(), 0);
+        for &(column, equality) in columns {
+            match values.nth(column - next)? {
+                Value::Null => return None,
+                Value::Text(text) => put_text(text, equality, scratch),
+                value @ (Value::Integer(_) | Value::Binary(_)) => value.encode(scratch),
+                value => match number::exact(value) {
+                    Some(exact) => number::canonical(&exact).value().encode(scratch),
+                    None => value.encode(scratch),
+                },
+            }
+            next = column + 1;
+        }
+        (!columns.is_empty()).then(|| Key(SmallVec::from_slice(scratch)))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+fn put_text(text: &[u8], equality: Equality, out: &mut Vec<u8>) {
+    match equality {
+        Equality::Exact => Value::Text(text).encode(out),
+        Equality::IgnoreAsciiCase => Value::Text(&text.to_ascii_lowercase()).encode(out),
+        Equality::IgnoreCase => {
+            Value::Text(String::from_utf8_lossy(text).to_lowercase().as_bytes()).encode(out);
+        }
+        Equality::IgnoreTrailingSpaces => {
+            let length = text.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1);
+            Value::Text(&text[..length]).encode(out);
+        }
+    }
+}

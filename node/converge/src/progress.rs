@@ -1,0 +1,73 @@
+//! What apply stores in a site besides rows. All else is rebuilt from this and the trails.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use toklat_protocol::{Clock, DecodeError, Frontiers, Row, Stamp, Stored, Transaction};
+
+use crate::replay::Image;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Per other origin, the clock up to which everything is applied or parked here.
+    pub frontiers: Frontiers,
+    /// The last of those transactions that was no heartbeat.
+    pub last_changes: Frontiers,
+    /// Nothing at or below this can still arrive or be retried.
+    pub watermark: Clock,
+    /// The last of the site's own changes that history had taken in.
+    pub absorbed: Clock,
+    /// Stamps above the watermark that an operator discarded.
+    pub discarded: Vec<Stamp>,
+    /// Hashes of keyless rows that a delete missed while a parked transaction may have held them.
+    pub owed_removals: Vec<[u8; 16]>,
+}
+
+impl Stored for Progress {
+    const NAME: &'static str = "apply's progress";
+    const VERSION: u8 = 1;
+}
+
+/// A transaction that the database refused.
+#[derive(Debug, Clone)]
+pub struct Parked {
+    pub transaction: Rc<Transaction>,
+    pub error: String,
+}
+
+/// A key's row at the watermark, where the old image of its first later change says otherwise.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct StoredBase {
+    pub columns: Vec<String>,
+    pub row: Image,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BaseHeader {
+    /// `None` for an absent row.
+    columns: Option<Vec<String>>,
+}
+
+impl Stored for BaseHeader {
+    const NAME: &'static str = "a stored base";
+    const VERSION: u8 = 1;
+}
+
+impl StoredBase {
+    /// The header's length in four bytes, the header, the row.
+    pub fn encode(columns: &[String], row: &Image) -> Vec<u8> {
+        let header = BaseHeader { columns: row.as_ref().map(|_| columns.to_vec()) }.to_bytes();
+        let row = row.as_ref().map(Row::as_bytes).unwrap_or_default();
+        [&(header.len() as u32).to_le_bytes(), &header[..], row].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<StoredBase, DecodeError> {
+        let (length, rest) = bytes.split_first_chunk().ok_or(DecodeError::Truncated)?;
+        let length = u32::from_le_bytes(*length) as usize;
+        let (header, row) = rest.split_at_checked(length).ok_or(DecodeError::Truncated)?;
+        Ok(match BaseHeader::from_bytes(header)?.columns {
+            Some(columns) => StoredBase { columns, row: Some(Row::from_encoded(row.to_vec())?) },
+            None => StoredBase { columns: Vec::new(), row: None },
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! One step of replay: what a change makes of a row.
+//!
+//! This is a function of the row and the change alone. It never sees history, because sites prune
+//! theirs at different moments.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+use toklat_protocol::{Clock, Handler, OnDelete, Origin, Row, Value};
+
+use crate::binding::{Group, Rules};
+use crate::conflict::{ConflictKind, Decision, Kept};
+use crate::number::{self, Sum, equivalent};
+
+/// A row, or its absence.
+pub(crate) type Image = Option<Row>;
+
+/// A change's place in the order of replay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Order {
+    pub clock: Clock,
+    pub origin: Origin,
+    /// Its place among the LCRs that have this stamp.
+    pub sequence: u32,
+}
+
+/// What one LCR did to one key, in the columns of this site's table.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub order: Order,
+    pub rules: Rc<Rules>,
+    pub old: Image,
+    pub new: Image,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Verdict {
+    Clean,
+    /// A conflict that `delta` settled with nothing lost.
+    Merged,
+    Conflict(ConflictKind, Vec<Decision>),
+}
+
+type Cells<'a> = SmallVec<[Value<'a>; 16]>;
+
+impl Change {
+    pub fn replay_on(&self, row: &Image) -> (Image, Verdict) {
+        if *row == self.old {
+            return (self.new.clone(), Verdict::Clean);
+        }
+        let of_delete = |kind, kept| {
+            let handler = match self.rules.on_delete {
+                OnDelete::Wins => "on_delete = wins",
+                OnDelete::Latest => "on_delete = latest",
+            };
+            Verdict::Conflict(kind, vec![Decision::whole_row(handler, kept)])
+        };
+        match (row, &self.old, &self.new) {
+            (Some(row), old, Some(new)) => self.merge(row, old.as_ref(), new),
+            (Some(row), Some(old), None) if rows_equivalent(row, old) => (None, Verdict::Clean),
+            (Some(_), _, None) => (None, of_delete(ConflictKind::DeleteChanged, Kept::Change)),
+            (None, _, None) => (None, of_delete(ConflictKind::DeleteMissing, Kept::Both)),
+            (None, _, Some(_)) if self.rules.on_delete == OnDelete::Latest => {
+                (self.new.clone(), of_delete(ConflictKind::UpdateMissing, Kept::Change))
+            }
+            (None, old, new) if old == new => (None, Verdict::Clean),
+            (None, _, Some(_)) => (None, of_delete(ConflictKind::UpdateMissing, Kept::Row)),
+        }
+    }
+
+    /// An update of a row that is not as its origin had it, or an insert on a present row.
+    fn merge(&self, row: &Row, old: Option<&Row>, new: &Row) -> (Image, Verdict) {
+        let (row, new): (Cells, Cells) = (row.values().collect(), new.values().collect());
+        let old: Option<Cells> = old.map(|old| old.values().collect());
+        let mut result = row.clone();
+        let mut sums: SmallVec<[(usize, Sum); 2]> = SmallVec::new();
+        let mut decisions = Vec::new();
+        for group in &self.rules.groups {
+            let columns = || group.columns.iter().copied();
+            let agrees = |other: &Cells| columns().all(|c| equivalent(row[c], other[c]));
+            let kept = match &old {
+                Some(old) if columns().all(|c| old[c] == new[c]) => continue,
+                Some(old) if agrees(old) => Kept::Change,
+                _ => {
+                    let handler = match group.handler {
+                        Handler::Delta => match differences(group, &row, old.as_ref(), &new) {
+                            Some(added) => {
+                                sums.extend(added);
+                                continue;
+                            }
+                            None => None,
+                        },
+                        _ => choose(group, self.order.origin, &row, &new),
+                    };
+                    let kept = handler.unwrap_or(Kept::Change);
+                    // Equal values leave nothing to lose, unless they hide two equal increments.
+                    if !agrees(&new) || (group.handler == Handler::Delta && old.is_some()) {
+                        decisions.push(self.rules.decision(group, handler.is_none(), kept));
+                    }
+                    kept
+                }
+            };
+            if kept == Kept::Change {
+                columns().for_each(|c| result[c] = new[c]);
+            }
+        }
+        let verdict = match (decisions.is_empty(), sums.is_empty()) {
+            (true, true) => Verdict::Clean,
+            (true, false) => Verdict::Merged,
+            _ if old.is_some() => Verdict::Conflict(ConflictKind::UpdateChanged, decisions),
+            _ => Verdict::Conflict(ConflictKind::InsertExists, decisions),
+        };
+        let summed = |c| sums.iter().find(|(column, _)| *column == c).map(|(_, sum)| sum.value());
+        let values = result.iter().enumerate().map(|(c, value)| summed(c).unwrap_or(*value));
+        (Some(values.collect()), verdict)
+    }
+}
+
+pub(crate) fn rows_equivalent(a: &Row, b: &Row) -> bool {
+    a.values().zip(b.values()).all(|(a, b)| equivalent(a, b))
+}
+
+/// The new value of each column that the change moved. An insert moves it from zero.
+fn differences(
+    group: &Group,
+    row: &Cells,
+    old: Option<&Cells>,
+    new: &Cells,
+) -> Option<SmallVec<[(usize, Sum); 2]>> {
+    let before = |c: usize| old.map_or(Value::Integer(0), |old| old[c]);
+    let moved = group.columns.iter().copied().filter(|&c| old.is_none() || before(c) != new[c]);
+    moved.map(|c| Some((c, number::add_difference(row[c], before(c), new[c])?))).collect()
+}
+
+/// `None` where the handler cannot tell, which leaves it to the default.
+fn choose(group: &Group, origin: Origin, row: &Cells, new: &Cells) -> Option<Kept> {
+    let deciding = || group.by.map(|by| (row[by], new[by]));
+    let by_value = |winning: fn(Ordering) -> Ordering| match deciding()? {
+        (Value::Null, Value::Null) => None,
+        (Value::Null, _) => Some(Ordering::Greater),
+        (_, Value::Null) => Some(Ordering::Less),
+        (row, new) => number::compare(new, row).map(winning),
+    };
+    let change_against_row = match &group.handler {
+        Handler::Latest => Ordering::Greater,
+        Handler::Earliest => Ordering::Less,
+        Handler::Home { site } if *site == origin => Ordering::Greater,
+        Handler::Home { .. } => Ordering::Less,
+        Handler::Maximum { .. } => by_value(|order| order)?,
+        Handler::Minimum { .. } => by_value(Ordering::reverse)?,
+        Handler::Priority { order, .. } => {
+            let (row, new) = deciding()?;
+            rank(order, row).cmp(&rank(order, new))
+        }
+        Handler::Delta => return None,
+    };
+    match change_against_row {
+        Ordering::Greater => Some(Kept::Change),
+        Ordering::Less => Some(Kept::Row),
+        Ordering::Equal => None,
+    }
+}
+
+/// Lower is stronger. A value that is not listed comes last.
+fn rank(order: &[String], value: Value<'_>) -> usize {
+    let is_value = |listed: &String| match value {
+        // A fixed-width column pads its text.
+        Value::Text(text) => text.trim_ascii_end() == listed.as_bytes().trim_ascii_end(),
+        _ => equivalent(value, Value::Decimal(listed.as_bytes())),
+    };
+    order.iter().position(is_value).unwrap_or(order.len())
+}

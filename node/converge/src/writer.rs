@@ -1,0 +1,181 @@
+//! What apply needs from a database and from the trails.
+
+use async_trait::async_trait;
+use toklat_protocol::{Clock, KeyColumn, Marker, Origin, Row, Stamp, TableName, Transaction};
+
+use crate::{Conflict, Fault};
+
+/// A replicated table as it is at one site.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableSchema {
+    pub name: TableName,
+    /// The partitioned tables that it belongs to, outermost first.
+    pub ancestors: Vec<TableName>,
+    /// Without generated columns. Every row that a [`Writer`] takes or gives has this order.
+    pub columns: Vec<ColumnSchema>,
+    /// Empty for a table without a key.
+    pub key: Vec<KeyColumn>,
+    /// The columns of each CHECK, unique and foreign-key constraint.
+    pub constraints: Vec<Vec<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnSchema {
+    pub name: String,
+    /// Whether it can hold numbers, which `delta` needs.
+    pub is_numeric: bool,
+    /// One value: what rows written before the column was added have in it. `None` where that
+    /// differs from row to row.
+    pub fill: Option<Row>,
+}
+
+/// An index into the tables of the last [`Snapshot`].
+pub type TableId = usize;
+
+/// Names a stored base: a hash of its table and key.
+pub type BaseId = [u8; 16];
+
+/// A point in a site's log, counted so that later points are never lower.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub u64);
+
+/// A row of the error queue.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ParkedRow {
+    pub stamp: Stamp,
+    pub error: String,
+    /// For listings: the origin's name, and how many LCRs wait.
+    pub origin_name: String,
+    pub changes: u64,
+    /// What `pack_transaction` gave.
+    pub packed: Vec<u8>,
+}
+
+/// All that apply keeps in a site, read at one instant.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    /// The tables of the site's newest catalog that exist.
+    pub tables: Vec<TableSchema>,
+    pub version: u64,
+    /// `None` until the first commit.
+    pub progress: Option<Vec<u8>>,
+    pub bases: Vec<(BaseId, Vec<u8>)>,
+    pub parked: Vec<ParkedRow>,
+}
+
+/// What commits together with a batch's rows.
+#[derive(Debug, Clone, Default)]
+pub struct Commit {
+    pub progress: Vec<u8>,
+    /// `Some` replaces or adds a base, `None` removes it if it is there. No id appears twice.
+    pub bases: Vec<(BaseId, Option<Vec<u8>>)>,
+    /// Removed from the error queue, before `park` is written.
+    pub unpark: Vec<Stamp>,
+    /// Added to the error queue. One that is there already keeps its time of parking.
+    pub park: Vec<ParkedRow>,
+    pub conflicts: Vec<Conflict>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guard {
+    /// The row must be identical in every column. May miss a row that is, never hit one that isn't.
+    WholeRow,
+    /// Only the key counts: this transaction has the row locked.
+    Key,
+}
+
+/// One site's database, as apply writes to it.
+///
+/// Writes fire no user trigger and check no foreign key. A lock that is not free within a few
+/// milliseconds is [`Fault::Contention`]. Methods that take many rows act on sets, never get one
+/// key twice, and return the indexes of the rows that they *missed*, in order. After a fault the
+/// caller rolls back, wholly or to its savepoint.
+#[async_trait(?Send)]
+pub trait Writer {
+    /// Called outside a transaction. Reads the schema afresh.
+    async fn load(&mut self) -> Result<Snapshot, Fault>;
+
+    /// Begins a transaction that capture will not send on. Locks the progress row, raises its
+    /// version by one and returns the version from before.
+    async fn begin(&mut self) -> Result<u64, Fault>;
+
+    /// Keeps every other writer out of these tables until the transaction ends.
+    async fn lock_tables(&mut self, tables: &[TableId]) -> Result<(), Fault>;
+
+    /// Locks and reads the rows that have the keys of `rows`.
+    async fn lock(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<Option<Row>>, Fault>;
+
+    /// Misses a row whose key is taken, after waiting for whoever else is writing that key.
+    async fn insert(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<usize>, Fault>;
+
+    /// Takes pairs of the present and the wanted row, which have the same key.
+    async fn update(
+        &mut self,
+        table: TableId,
+        rows: &[(&Row, &Row)],
+        guard: Guard,
+    ) -> Result<Vec<usize>, Fault>;
+
+    async fn delete(
+        &mut self,
+        table: TableId,
+        rows: &[&Row],
+        guard: Guard,
+    ) -> Result<Vec<usize>, Fault>;
+
+    /// Adds rows that have no key. Equal ones are all added.
+    async fn append(&mut self, table: TableId, rows: &[&Row]) -> Result<(), Fault>;
+
+    /// For each of these rows without a key, deletes one identical row.
+    async fn remove(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<usize>, Fault>;
+
+    /// Deletes all rows of a table that is locked.
+    async fn clear(&mut self, table: TableId) -> Result<(), Fault>;
+
+    /// At most one savepoint is open at a time. Each of the next two methods closes it.
+    async fn savepoint(&mut self) -> Result<(), Fault>;
+    async fn release_savepoint(&mut self) -> Result<(), Fault>;
+    async fn rollback_to_savepoint(&mut self) -> Result<(), Fault>;
+
+    /// Puts `marker` into the site's log ahead of every commit that has to wait for this
+    /// transaction's locks. Once capture has passed the mark, it has read all that lies before.
+    async fn barrier(&mut self, marker: &Marker) -> Result<Mark, Fault>;
+
+    /// Whether someone may be waiting for this transaction's locks.
+    async fn blocks_others(&mut self) -> Result<bool, Fault>;
+
+    /// Durable on success. After a fault the outcome is unknown.
+    async fn commit(&mut self, commit: Commit) -> Result<(), Fault>;
+
+    /// Does nothing outside a transaction.
+    async fn rollback(&mut self) -> Result<(), Fault>;
+
+    /// Begins a transaction that capture sends like an application's, with this tag. Returns
+    /// false if one with that tag has committed before; the caller then rolls back.
+    async fn begin_tagged(&mut self, tag: &str) -> Result<bool, Fault>;
+    async fn commit_tagged(&mut self) -> Result<(), Fault>;
+}
+
+/// How far the site's own capture has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Settled {
+    /// All commits before this mark are in the trail and visible to other sessions.
+    pub mark: Mark,
+    /// The last of those commits.
+    pub clock: Clock,
+    /// The last of them that is no heartbeat.
+    pub last_change: Clock,
+}
+
+/// The trails that this node holds, the site's own among them.
+#[async_trait(?Send)]
+pub trait Trails {
+    /// Some of the transactions that directly follow `after`; none if there are none yet.
+    fn read(&mut self, origin: Origin, after: Clock) -> Result<Vec<Transaction>, Fault>;
+
+    fn settled(&self) -> Settled;
+
+    /// Waits until `mark` is settled, but only as long as an application may be kept waiting.
+    /// Returns whether it is.
+    async fn wait_until_settled(&mut self, mark: Mark) -> Result<bool, Fault>;
+}

@@ -1,0 +1,60 @@
+//! What a look at a database found.
+
+use serde::{Deserialize, Serialize};
+use toklat_converge::TableSchema;
+use toklat_protocol::TableName;
+
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    /// The engine and its version, for people.
+    pub server: String,
+    /// The tables that are wanted and can be replicated, sorted by name.
+    pub tables: Vec<TableSchema>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// The site cannot be set up until this is mended.
+    Blocker,
+    /// Something that is wanted is not replicated; all else is.
+    LeftOut,
+    /// Something may have been missed, so sites may differ.
+    Gap,
+    /// Replication works, with a limit that the operator should know.
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub table: Option<String>,
+    pub problem: String,
+    /// The SQL, setting or step that mends it.
+    pub fix: String,
+}
+
+impl Finding {
+    pub fn of_site(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Finding { severity, table: None, problem: problem.into(), fix: fix.into() }
+    }
+
+    pub fn of_table(
+        severity: Severity,
+        table: &TableName,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Finding { table: Some(table.to_string()), ..Finding::of_site(severity, problem, fix) }
+    }
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(table) = &self.table {
+            write!(f, "table {table}: ")?;
+        }
+        write!(f, "{}. Fix: {}", self.problem, self.fix)
+    }
+}
