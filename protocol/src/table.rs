@@ -124,6 +124,8 @@ pub struct Catalog {
     /// The version of the cluster's configuration that this was derived from.
     pub config_version: u64,
     pub tables: BTreeMap<TableName, TableRules>,
+    /// The generated columns of those tables that have any, for a log that includes them.
+    pub generated: BTreeMap<TableName, Vec<String>>,
 }
 
 impl Stored for Catalog {

@@ -13,6 +13,8 @@ pub struct TableSchema {
     pub ancestors: Vec<TableName>,
     /// Without generated columns. Every row that a [`Writer`] takes or gives has this order.
     pub columns: Vec<ColumnSchema>,
+    /// The names of the columns that were left out for being generated.
+    pub generated: Vec<String>,
     /// Empty for a table without a key.
     pub key: Vec<KeyColumn>,
     /// The columns of each CHECK, unique and foreign-key constraint.
