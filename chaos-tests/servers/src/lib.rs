@@ -1,0 +1,7 @@
+//! Throw-away database servers for tests. Whatever goes wrong here panics, with the cause.
+
+mod port;
+mod postgres;
+
+pub use port::free_port;
+pub use postgres::Postgres;

@@ -1,0 +1,260 @@
+//! A PostgreSQL server in a temporary directory.
+
+use std::fs;
+use std::io::{Seek, Write};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use crate::free_port;
+
+const DEBIAN_INSTALLATIONS: &str = "/usr/lib/postgresql";
+/// These refuse to run as root, or write files that the server must own.
+const SERVER_PROGRAMS: [&str; 5] = ["initdb", "pg_ctl", "postgres", "pg_resetwal", "pg_basebackup"];
+const SETTINGS: &str = "
+listen_addresses = '127.0.0.1'
+wal_level = logical
+shared_buffers = 32MB
+max_connections = 200
+max_replication_slots = 64
+max_wal_senders = 64
+fsync = off
+";
+/// Its input ends when the test drops the server or dies.
+const JANITOR: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
+
+/// Listens on 127.0.0.1 and trusts everyone there. The superuser is `postgres`.
+/// It is stopped and removed on drop, and also when the test process dies.
+#[derive(Debug)]
+pub struct Postgres {
+    installation: Installation,
+    directory: PathBuf,
+    data_dir: PathBuf,
+    port: u16,
+    janitor: Child,
+}
+
+impl Postgres {
+    pub fn start() -> Postgres {
+        Postgres::start_with("")
+    }
+
+    /// `settings` are lines for postgresql.conf, which override ours. A benchmark will want
+    /// `fsync = on` and more `shared_buffers`.
+    pub fn start_with(settings: &str) -> Postgres {
+        let directory = tempfile::tempdir().expect("a temporary directory").keep();
+        let is_root = directory.metadata().expect("it was just made").uid() == 0;
+        let installation = Installation::find(is_root);
+        if let Some((user, group)) = installation.owner {
+            chown(&directory, Some(user), Some(group)).expect("root may give files away");
+        }
+        let janitor = installation
+            .as_owner(Command::new("sh"))
+            .args(["-c", JANITOR, "janitor"])
+            .args([&installation.programs.join("pg_ctl"), &directory])
+            // An interrupt from the terminal must not reach it.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("sh starts");
+        let (data_dir, port) = (directory.join("data"), free_port());
+        let server = Postgres { installation, directory, data_dir, port, janitor };
+
+        let initdb = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
+        run(server.program("initdb").args(initdb)).unwrap_or_else(|error| panic!("{error}"));
+        let path = server.data_dir.join("postgresql.conf");
+        let mut file = fs::File::options().append(true).open(path).expect("initdb wrote it");
+        let sockets = server.directory.display();
+        writeln!(
+            file,
+            "{SETTINGS}port = {port}\nunix_socket_directories = '{sockets}'\n{settings}"
+        )
+        .expect("the settings are written");
+        server.launch();
+        server
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// Where its Unix socket is.
+    pub fn socket_dir(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn major_version(&self) -> u32 {
+        let version = fs::read_to_string(self.data_dir.join("PG_VERSION"));
+        version.expect("initdb wrote it").trim().parse().expect("a major version")
+    }
+
+    /// One of the installation's programs, with an environment that points it at this server.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(self.installation.programs.join(name));
+        for (variable, _) in std::env::vars_os() {
+            if variable.as_encoded_bytes().starts_with(b"PG") {
+                command.env_remove(variable);
+            }
+        }
+        command.env("PGDATA", &self.data_dir).env("PGPORT", self.port.to_string());
+        command.env("PGHOST", "127.0.0.1").env("PGUSER", "postgres");
+        command.env("PGCLIENTENCODING", "UTF8");
+        if SERVER_PROGRAMS.contains(&name) { self.installation.as_owner(command) } else { command }
+    }
+
+    /// Ends the server with no checkpoint. It stays down until [`Self::restart`].
+    pub fn crash(&self) {
+        self.control(&["stop", "-m", "immediate"]);
+    }
+
+    /// A fast shutdown. The server stays down until [`Self::restart`].
+    pub fn stop(&self) {
+        self.control(&["stop", "-m", "fast"]);
+    }
+
+    /// Shuts the server down if it runs, starts it, and waits until it takes connections.
+    pub fn restart(&self) {
+        if run(self.program("pg_ctl").arg("status")).is_ok() {
+            self.stop();
+        }
+        self.launch();
+    }
+
+    /// What the server has logged.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.directory.join("log")).unwrap_or_default()).into()
+    }
+
+    pub fn create_database(&self, name: &str) {
+        self.sql("postgres", &format!("CREATE DATABASE \"{}\"", name.replace('"', "\"\"")));
+    }
+
+    /// As [`Self::try_sql`], but an error panics.
+    #[track_caller]
+    pub fn sql(&self, database: &str, script: &str) -> String {
+        match self.try_sql(database, script) {
+            Ok(output) => output,
+            Err(error) => panic!("{error}\nin: {script}"),
+        }
+    }
+
+    /// Runs `script` in psql up to its first error, each statement on its own unless it says
+    /// `BEGIN`. Returns the rows that it selected, one to a line, or the error.
+    pub fn try_sql(&self, database: &str, script: &str) -> Result<String, String> {
+        self.psql(database, script, &[]).map(|rows| rows.trim_end_matches('\n').to_owned())
+    }
+
+    /// Cells are joined by `|`, and NULL is `NULL`.
+    #[track_caller]
+    pub fn rows(&self, database: &str, query: &str) -> Vec<String> {
+        match self.psql(database, query, &["--record-separator-zero"]) {
+            Ok(rows) => rows.split_terminator('\0').map(str::to_owned).collect(),
+            Err(error) => panic!("{error}\nin: {query}"),
+        }
+    }
+
+    fn psql(&self, database: &str, script: &str, options: &[&str]) -> Result<String, String> {
+        // A file, unlike a pipe, takes a script of any length without a second thread.
+        let mut input = tempfile::tempfile().expect("a temporary file");
+        input.write_all(script.as_bytes()).and_then(|()| input.rewind()).expect("it is writable");
+        let mut psql = self.program("psql");
+        psql.args(["-XqAtw", "-v", "ON_ERROR_STOP=1", "-P", "null=NULL"]).args(options);
+        run(psql.env("PGDATABASE", database).stdin(input))
+    }
+
+    fn launch(&self) {
+        let log = self.directory.join("log");
+        self.control(&["start", "-l", log.to_str().expect("a plain path")]);
+    }
+
+    fn control(&self, arguments: &[&str]) {
+        if let Err(error) = run(self.program("pg_ctl").args(arguments)) {
+            panic!("pg_ctl {arguments:?}: {error}\n{}", self.log());
+        }
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        let _ = self.janitor.wait();
+    }
+}
+
+#[derive(Debug)]
+struct Installation {
+    programs: PathBuf,
+    /// The user and group that run the server, if not our own.
+    owner: Option<(u32, u32)>,
+}
+
+impl Installation {
+    fn find(is_root: bool) -> Installation {
+        let programs = std::env::var_os("PG_BIN").map(PathBuf::from).or_else(newest_from_debian);
+        let programs = programs.filter(|programs| programs.join("initdb").exists()).expect(
+            "PostgreSQL's server programs were not found: run `apt-get install postgresql`, \
+             or set PG_BIN to the directory that holds initdb",
+        );
+        let id = |which| {
+            let id = run(Command::new("id").args([which, "postgres"]));
+            let id = id.expect("PostgreSQL does not run as root: run `useradd postgres`");
+            id.trim().parse().expect("id prints a number")
+        };
+        Installation { programs, owner: is_root.then(|| (id("-u"), id("-g"))) }
+    }
+
+    fn as_owner(&self, mut command: Command) -> Command {
+        if let Some((user, group)) = self.owner {
+            command.uid(user).gid(group).current_dir("/");
+        }
+        command
+    }
+}
+
+fn newest_from_debian() -> Option<PathBuf> {
+    let versions = fs::read_dir(DEBIAN_INSTALLATIONS).ok()?.flatten();
+    let servers = versions.filter(|version| version.path().join("bin/initdb").exists());
+    let newest = servers.max_by_key(|version| version.file_name().to_str()?.parse::<u32>().ok())?;
+    Some(newest.path().join("bin"))
+}
+
+/// Returns what the command printed, or its complaint.
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs PostgreSQL; ./test.sh runs it"]
+    fn a_server_survives_a_crash_and_leaves_nothing_behind() {
+        let server = Postgres::start();
+        server.create_database("shop");
+        server.sql("shop", r"CREATE TABLE t (a text, b int); INSERT INTO t VALUES (E'x\ny', NULL)");
+        server.crash();
+        assert!(server.try_sql("shop", "SELECT 1").is_err());
+        server.restart();
+        assert_eq!(server.rows("shop", "TABLE t"), ["x\ny|NULL"]);
+        assert!(server.rows("shop", "SELECT 1 WHERE false").is_empty());
+
+        let (directory, port) = (server.socket_dir().to_owned(), server.port());
+        drop(server);
+        assert!(!directory.exists());
+        assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+    }
+}
