@@ -1,0 +1,4 @@
+mod connect;
+mod fault;
+mod log;
+mod value;

@@ -1,0 +1,80 @@
+//! The settings that every connection runs under, whatever its role or database prefers.
+
+use toklat_converge::Fault;
+
+use super::url::Settings;
+use crate::fault::ServerError;
+
+/// Sent at start-up, where they outrank `ALTER ROLE` and `ALTER DATABASE` and survive `RESET`.
+const PINNED: [(&str, &str); 24] = [
+    // Every site must print and read a value alike.
+    ("client_encoding", "UTF8"),
+    ("DateStyle", "ISO,YMD"),
+    ("IntervalStyle", "postgres"),
+    ("TimeZone", "UTC"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+    ("lc_monetary", "C"),
+    ("standard_conforming_strings", "on"),
+    ("xmloption", "content"),
+    ("array_nulls", "on"),
+    ("search_path", "pg_catalog"),
+    ("quote_all_identifiers", "off"),
+    // A policy then raises an error instead of hiding rows.
+    ("row_security", "off"),
+    ("default_transaction_isolation", r"read\ committed"),
+    ("default_transaction_read_only", "off"),
+    ("synchronous_commit", "local"),
+    ("statement_timeout", "0"),
+    ("lock_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
+    // The server must let go of the slot and the locks of a node that vanished.
+    ("wal_sender_timeout", "60s"),
+    ("tcp_keepalives_idle", "15"),
+    ("tcp_keepalives_interval", "5"),
+    ("toklat.is_direct", "on"),
+];
+
+/// The first query of a connection. `transaction_timeout` exists only from version 17.
+pub(super) const GREETING: &str = "
+    SELECT pg_catalog.current_setting('toklat.is_direct', true), pg_catalog.pg_is_in_recovery(),
+        CASE WHEN pg_catalog.current_setting('transaction_timeout', true) IS NOT NULL
+            THEN pg_catalog.set_config('transaction_timeout', '0', false) END";
+
+/// The URL's own options come first, so that ours win.
+pub(super) fn options(settings: &Settings) -> String {
+    let pinned = PINNED.iter().map(|(name, value)| format!(" -c {name}={value}"));
+    std::iter::once(settings.options.clone()).chain(pinned).collect()
+}
+
+/// Takes the first two columns of the answer to [`GREETING`].
+pub(super) fn check_greeting(
+    settings: &Settings,
+    [is_direct, is_standby]: [Option<&str>; 2],
+) -> Result<(), Fault> {
+    if is_direct != Some("on") {
+        Err(pooler())
+    } else if settings.skips_standbys && is_standby == Some("t") {
+        Err(Fault::Unavailable("the server is a standby".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// For an error before the connection is ready.
+pub(super) fn rejection(error: &ServerError) -> Fault {
+    if error.message.starts_with("unsupported startup parameter") {
+        pooler()
+    } else {
+        error.fault_outside_apply()
+    }
+}
+
+fn pooler() -> Fault {
+    Fault::Stopped(
+        "this is a connection pooler, such as PgBouncer, which does not keep a session's \
+         settings. Fix: give the address of PostgreSQL itself in the site's URL"
+            .into(),
+    )
+}
