@@ -14,7 +14,7 @@ use tokio_postgres::config::{self, SslNegotiation};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use toklat_converge::Fault;
 
-pub(crate) use replication::{CommandError, Replication, server_error};
+pub(crate) use replication::{Replication, server_error};
 pub(crate) use transport::Socket;
 use transport::{AlreadyNegotiated, Route, Transport};
 use url::{Host, Settings, SslMode};

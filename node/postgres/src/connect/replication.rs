@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{self, ScramSha256};
-use postgres_protocol::message::backend::{DataRowBody, ErrorResponseBody, Header, Message};
+use postgres_protocol::message::backend::{DataRowBody, ErrorFields, Header, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::config::ChannelBinding;
@@ -183,7 +183,7 @@ impl Replication {
                     }
                     match Message::parse(&mut frame)? {
                         Some(Message::ErrorResponse(body)) => {
-                            return Err(CommandError::Server(server_error(&body)?.into()));
+                            return Err(CommandError::Server(server_error(body.fields())?.into()));
                         }
                         Some(Message::NoticeResponse(_)) | None => {}
                         message => return Ok(message),
@@ -198,13 +198,14 @@ impl Replication {
     }
 }
 
-pub(crate) fn server_error(body: &ErrorResponseBody) -> io::Result<ServerError> {
-    let (mut error, mut fields) = (ServerError::default(), body.fields());
+pub(crate) fn server_error(mut fields: ErrorFields<'_>) -> io::Result<ServerError> {
+    let mut error = ServerError::default();
     while let Some(field) = fields.next()? {
         let value = String::from_utf8_lossy(field.value_bytes()).into_owned();
         match field.type_() {
             b'C' => error.code = value,
             b'M' => error.message = value,
+            b'R' => error.routine = Some(value),
             _ => {}
         }
     }

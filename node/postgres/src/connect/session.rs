@@ -6,7 +6,7 @@ use super::url::Settings;
 use crate::fault::ServerError;
 
 /// Sent at start-up, where they outrank `ALTER ROLE` and `ALTER DATABASE` and survive `RESET`.
-const PINNED: [(&str, &str); 24] = [
+const PINNED: [(&str, &str); 25] = [
     // Every site must print and read a value alike.
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO,YMD"),
@@ -33,6 +33,8 @@ const PINNED: [(&str, &str); 24] = [
     ("wal_sender_timeout", "60s"),
     ("tcp_keepalives_idle", "15"),
     ("tcp_keepalives_interval", "5"),
+    // A warning can be the only sign that changes were skipped.
+    ("client_min_messages", "warning"),
     ("toklat.is_direct", "on"),
 ];
 

@@ -22,6 +22,7 @@ use super::url::{Roots, Settings, SslMode};
 
 /// Reads the files anew each time, so that renewed certificates need no restart.
 pub(super) fn configuration(settings: &Settings) -> Result<Arc<ClientConfig>, Fault> {
+    #[expect(deprecated, reason = "ring is the provider that builds with a C compiler alone")]
     let provider = Arc::new(crypto::ring::default_provider());
     let trusted = match &settings.roots {
         None => None,

@@ -1,1 +1,131 @@
-//! Capture.
+//! Capture: reads a site's commits from its replication slot.
+//!
+//! `stream` and `feedback` are the two directions of the connection, `pgoutput` decodes what
+//! comes, `translator` hands it to the stamper, and `reader` drives them. This file finds the
+//! place to start. Wherever changes may have been lost, capture stops instead of going on.
+
+mod feedback;
+mod origins;
+mod pgoutput;
+mod reader;
+mod relations;
+mod slot;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod translator;
+mod visibility;
+
+use std::fmt::Display;
+
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::PgLsn;
+use toklat_converge::Fault;
+use toklat_protocol::{Catalog, Checkpoint, LogPosition, Stored};
+use toklat_site::{Log, SiteName};
+
+use crate::connect::Connector;
+use crate::fault::fault;
+use origins::Clearance;
+use reader::Reader;
+use relations::Relations;
+use slot::Walsender;
+use translator::Translator;
+
+const FIRST_WITH_ORIGIN_OPTION: i32 = 16;
+const FIRST_TO_PUBLISH_GENERATED_COLUMNS: i32 = 18;
+
+pub(crate) async fn open(
+    connector: &Connector,
+    name: &SiteName,
+    trail_end: Option<Checkpoint>,
+) -> Result<(Box<dyn Log>, Checkpoint), Fault> {
+    let client = connector.connect("capture").await?;
+    let site = SiteRow::read(&client, name).await?;
+    let walsender = Walsender::connect(connector).await?;
+    let log_identity = site.identity ^ walsender.system_identifier;
+    let start = trail_end.unwrap_or(Checkpoint { log_identity, ..site.start });
+    if start.log_identity != log_identity {
+        return Err(gap(
+            "this is not the database that the site's trail was captured from: it was restored \
+             into another server, or set up anew",
+        ));
+    }
+    let catalog = read_catalog(&client, start.catalog).await?;
+    let relations = Relations::new(catalog, site.version >= FIRST_TO_PUBLISH_GENERATED_COLUMNS);
+    let translator = Translator::new(relations, start.position);
+    let may_filter = site.has_origin && site.version >= FIRST_WITH_ORIGIN_OPTION;
+    let clearance = if may_filter { Clearance::seek(&client).await? } else { None };
+    let reader =
+        Reader::start(connector.clone(), client, walsender, site.slot, translator, clearance);
+    Ok((Box::new(reader.await?), start))
+}
+
+/// What set-up left in `toklat.site`, and the server's major version.
+struct SiteRow {
+    identity: u64,
+    slot: String,
+    has_origin: bool,
+    start: Checkpoint,
+    version: i32,
+}
+
+impl SiteRow {
+    async fn read(client: &Client, name: &SiteName) -> Result<SiteRow, Fault> {
+        let query = "
+            SELECT cluster, site, identity, slot, origin IS NOT NULL AS has_origin,
+                start_position, start_catalog, pg_is_in_recovery() AS is_standby,
+                current_setting('server_version_num')::int / 10000 AS version
+            FROM toklat.site WHERE start_position IS NOT NULL AND start_catalog IS NOT NULL";
+        let row = match client.query_opt(query, &[]).await {
+            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => None,
+            row => row.map_err(fault)?,
+        };
+        let row = row.ok_or_else(|| {
+            let problem = "Toklat is not set up in this database. Fix: check the site's URL";
+            Fault::Stopped(problem.into())
+        })?;
+        let found = SiteName { cluster: row.get("cluster"), site: row.get("site") };
+        if found != *name {
+            return Err(Fault::Stopped(format!(
+                "this database is site {} of cluster {}. Fix: correct the URL of site {}",
+                found.site, found.cluster, name.site
+            )));
+        }
+        if row.get("is_standby") {
+            return Err(Fault::Unavailable("the server is a standby, and takes no writes".into()));
+        }
+        let start = Checkpoint {
+            position: LogPosition(row.get::<_, PgLsn>("start_position").into()),
+            catalog: row.get::<_, i64>("start_catalog").cast_unsigned(),
+            ..Checkpoint::default()
+        };
+        Ok(SiteRow {
+            identity: row.get::<_, i64>("identity").cast_unsigned(),
+            slot: row.get("slot"),
+            has_origin: row.get("has_origin"),
+            start,
+            version: row.get("version"),
+        })
+    }
+}
+
+async fn read_catalog(client: &Client, number: u64) -> Result<Catalog, Fault> {
+    let query = "SELECT body FROM toklat.catalog WHERE number = $1";
+    match client.query_opt(query, &[&number.cast_signed()]).await.map_err(fault)? {
+        Some(row) => Ok(Catalog::from_bytes(row.get(0))?),
+        None => Err(gap(format_args!(
+            "row {number} of toklat.catalog is gone: it was deleted, or the database was restored"
+        ))),
+    }
+}
+
+/// The log cannot give every change, and never will.
+fn gap(cause: impl Display) -> Fault {
+    Fault::Stopped(format!(
+        "{cause}. Changes may be missing from the other sites, so capture has stopped. \
+         Fix: remove this site from the cluster, run `toklat uninstall` on its database, make its \
+         tables equal to another site's, and add it again under a new name"
+    ))
+}

@@ -1,0 +1,188 @@
+//! Capture from real servers.
+
+mod changes;
+mod connections;
+mod gaps;
+mod lifecycle;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use toklat_converge::{Fault, Mark, Stamper};
+use toklat_protocol::{
+    Catalog, Checkpoint, Chunk, Clock, Marker, Origin, Stored, Transaction, decode_record,
+};
+use toklat_servers::Postgres;
+use toklat_site::{Log, SiteName};
+
+use crate::connect::Connector;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start);
+
+/// A database that is set up for capture.
+struct Database<'a> {
+    server: &'a Postgres,
+    name: &'static str,
+    slot: String,
+}
+
+impl<'a> Database<'a> {
+    /// Replicates all the tables that `schema` creates.
+    async fn new(server: &'a Postgres, name: &'static str, schema: &str) -> Database<'a> {
+        server.create_database(name);
+        server.sql(name, schema);
+        let catalog = hex::encode(Catalog::default().to_bytes());
+        let with = if server.major_version() >= 18 {
+            "WITH (publish_generated_columns = stored)"
+        } else {
+            ""
+        };
+        server.sql(name, &format!(r"
+            CREATE SCHEMA toklat;
+            CREATE TABLE toklat.marker (id int PRIMARY KEY, number bigint, body bytea);
+            CREATE TABLE toklat.progress (id int PRIMARY KEY, version bigint, state bytea);
+            CREATE TABLE toklat.catalog (number bigint PRIMARY KEY, body bytea);
+            CREATE TABLE toklat.tagged (tag text PRIMARY KEY);
+            CREATE TABLE toklat.site (id int PRIMARY KEY, layout int, cluster text, site text,
+                identity bigint, slot text, origin text, start_position pg_lsn, start_catalog bigint);
+            INSERT INTO toklat.marker VALUES (1, 0);
+            INSERT INTO toklat.progress VALUES (1, 0);
+            INSERT INTO toklat.catalog VALUES (1, '\x{catalog}');
+            CREATE PUBLICATION toklat
+                FOR TABLE toklat.marker, toklat.progress, toklat.catalog, toklat.tagged {with};
+            SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', relid::regclass),
+                format('ALTER PUBLICATION toklat ADD TABLE %s', relid::regclass)
+            FROM pg_stat_user_tables WHERE schemaname <> 'toklat' \gexec
+            SELECT lsn FROM pg_create_logical_replication_slot('{name}', 'pgoutput') \gset
+            INSERT INTO toklat.site VALUES (1, 1, 'tests', '{name}', 7, '{name}', 'toklat_{name}', :'lsn', 1);
+        "));
+        let slot = server.sql(name, "SELECT slot FROM toklat.site");
+        Database { server, name, slot }
+    }
+
+    #[track_caller]
+    fn sql(&self, script: &str) -> String {
+        self.server.sql(self.name, script)
+    }
+
+    /// One column of the slot's row.
+    fn slot_has(&self, column: &str) -> String {
+        self.sql(&format!(
+            "SELECT {column} FROM pg_replication_slots WHERE slot_name = '{}'",
+            self.slot
+        ))
+    }
+
+    fn mark(&self, marker: Option<Marker>) -> Mark {
+        let body = marker.map_or("NULL".into(), |marker| bytea(&marker));
+        let update =
+            format!("UPDATE toklat.marker SET number = number + 1, body = {body} RETURNING number");
+        Mark(self.sql(&update).parse().unwrap())
+    }
+
+    async fn open(&self, trail_end: Option<Checkpoint>) -> Result<Capture, Fault> {
+        self.open_at(&self.server.url(self.name), trail_end).await
+    }
+
+    async fn open_at(&self, url: &str, trail_end: Option<Checkpoint>) -> Result<Capture, Fault> {
+        let (log, end) =
+            super::open(&Connector::parse(url)?, &site_name(self.name), trail_end).await?;
+        let stamper = Stamper::resume(Origin(1), end.clone());
+        Ok(Capture { log, stamper, end, chunks: Vec::new(), partial_reads: 0 })
+    }
+}
+
+/// Does what the capture role does, with the trail in memory.
+struct Capture {
+    log: Box<dyn Log>,
+    stamper: Stamper,
+    end: Checkpoint,
+    chunks: Vec<Chunk>,
+    partial_reads: usize,
+}
+
+impl Capture {
+    async fn step(&mut self) -> Result<Vec<Transaction>, Fault> {
+        self.log.read(&mut self.stamper, Duration::from_millis(50)).await?;
+        if self.stamper.is_in_transaction() {
+            self.partial_reads += 1;
+            self.chunks.extend(self.stamper.cut_full_chunks());
+            return Ok(Vec::new());
+        }
+        let invisible = self.log.vouch(self.stamper.unchecked_ids()).await?;
+        self.chunks.extend(self.stamper.finish_record(invisible));
+        let chunks = std::mem::take(&mut self.chunks);
+        let Some(last) = chunks.last() else { return Ok(Vec::new()) };
+        self.end = last.checkpoint().unwrap().clone();
+        Ok(decode_record(&chunks, Clock::ZERO).unwrap())
+    }
+
+    /// Reads all that has been committed.
+    async fn catch_up(&mut self, database: &Database<'_>) -> Result<Vec<Transaction>, Fault> {
+        let (mark, start, mut transactions) = (database.mark(None), Instant::now(), Vec::new());
+        while self.stamper.reached().mark < mark {
+            assert!(start.elapsed() < DEADLINE, "the mark never came");
+            transactions.extend(self.step().await?);
+        }
+        Ok(transactions)
+    }
+
+    async fn run_until_fault(&mut self) -> Fault {
+        let start = Instant::now();
+        loop {
+            assert!(start.elapsed() < DEADLINE, "capture went on");
+            if let Err(fault) = self.step().await {
+                return fault;
+            }
+        }
+    }
+}
+
+fn site_name(site: &str) -> SiteName {
+    SiteName { cluster: "tests".into(), site: site.into() }
+}
+
+fn bytea(document: &impl Stored) -> String {
+    format!(r"'\x{}'", hex::encode(document.to_bytes()))
+}
+
+/// One line for each transaction.
+fn outline(transactions: &[Transaction]) -> Vec<String> {
+    let line = |transaction: &Transaction| {
+        let lcrs = transaction.lcrs.iter().map(|lcr| {
+            let rows = lcr.edit.before().into_iter().chain(lcr.edit.after());
+            let values = |row: &toklat_protocol::Row| {
+                format!(
+                    " ({})",
+                    row.values().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
+                )
+            };
+            format!(
+                "{} {}{}",
+                lcr.edit.name(),
+                lcr.shape.table,
+                rows.map(values).collect::<String>()
+            )
+        });
+        lcrs.collect::<Vec<_>>().join("; ")
+    };
+    transactions.iter().map(line).collect()
+}
+
+async fn wait_until(mut is_reached: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_reached() {
+        assert!(start.elapsed() < DEADLINE, "the state was never reached");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+#[track_caller]
+fn assert_stopped<T>(outcome: Result<T, Fault>, expected: &str) {
+    match outcome.err() {
+        Some(Fault::Stopped(text)) if text.contains(expected) && text.contains("Fix: ") => {}
+        other => panic!("expected a stop over {expected:?}, got {other:?}"),
+    }
+}
