@@ -1,0 +1,76 @@
+//! SQLite sites. Triggers copy each change into a change table, which is the site's log.
+
+mod changes;
+mod database;
+mod failure;
+mod layout;
+mod log;
+mod order;
+mod rows;
+mod schema;
+mod session;
+mod setup;
+mod sql;
+mod survey;
+mod table;
+mod triggers;
+mod values;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use toklat_converge::{Fault, Writer};
+use toklat_protocol::{Catalog, Checkpoint};
+use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
+
+use crate::database::Database;
+
+/// One database file. It must exist: Toklat never creates one.
+pub struct SqliteSite(Arc<Database>);
+
+impl SqliteSite {
+    pub fn new(path: PathBuf, name: SiteName) -> SqliteSite {
+        SqliteSite(Arc::new(Database::new(path, name)))
+    }
+}
+
+#[async_trait(?Send)]
+impl Site for SqliteSite {
+    async fn survey(&self, is_wanted: TableFilter<'_>) -> Result<Survey, Fault> {
+        Ok(survey::survey(&self.0, is_wanted)?)
+    }
+
+    async fn plan(&self, catalog: &Catalog) -> Result<Vec<String>, Fault> {
+        Ok(setup::plan(&self.0, &self.0.connect()?, Some(catalog))?)
+    }
+
+    async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault> {
+        Ok(setup::prepare(&self.0, &self.0.connect()?, Some(catalog))?)
+    }
+
+    async fn log(
+        &self,
+        trail_end: Option<Checkpoint>,
+    ) -> Result<(Box<dyn Log>, Checkpoint), Fault> {
+        let (log, start) = log::SqliteLog::open(self.0.clone(), trail_end)?;
+        Ok((Box::new(log), start))
+    }
+
+    async fn writer(&self) -> Result<Box<dyn Writer>, Fault> {
+        Ok(Box::new(writer::SqliteWriter::open(self.0.clone())?))
+    }
+
+    async fn session(&self) -> Result<Box<dyn Session>, Fault> {
+        Ok(Box::new(session::SqliteSession::open(self.0.clone())?))
+    }
+
+    async fn plan_uninstall(&self) -> Result<Removal, Fault> {
+        Ok(self.0.connect()?.read(setup::removal)?)
+    }
+
+    async fn uninstall(&self) -> Result<(), Fault> {
+        Ok(setup::uninstall(&self.0.connect()?)?)
+    }
+}

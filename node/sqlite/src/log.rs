@@ -1,0 +1,359 @@
+//! Reads the change table as the site's log.
+//!
+//! Triggers see no commits, so changes go out in groups. A group ends at a signal or at the end of
+//! a snapshot, and both lie between two of the application's transactions.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use toklat_converge::{Fault, Mark, Stamper};
+use toklat_protocol::{Checkpoint, Clock, LogPosition, Marker, TransactionHeader};
+use toklat_site::{Log, RECORD_TARGET_BYTES};
+
+use crate::changes::{
+    self, Change, DISPLACED, INSERT, MARKER, NEW_IS_GONE, Signal, Sources, clock_of,
+};
+use crate::database::{Connection, Database, unsigned};
+use crate::failure::{Failure, Result, stopped};
+use crate::layout;
+use crate::order::Sorter;
+
+/// The most that one statement reads or deletes, which keeps its lock short.
+const PIECE_ROWS: u64 = 10_000;
+const PIECE_BYTES: usize = 1 << 20;
+
+const SHORTEST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(25);
+
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+/// Used instead while more than one piece waits to be deleted.
+const RELEASE_BACKLOG_INTERVAL: Duration = Duration::from_millis(50);
+/// Short, because apply may hold the lock while it waits for capture.
+const RELEASE_PATIENCE: Duration = Duration::from_millis(5);
+
+const WAY_BACK: &str = "put the current file back or, if it is lost, run `toklat uninstall` on \
+    this one, fill it from another site and add it under a new site name";
+
+pub(crate) struct SqliteLog {
+    database: Arc<Database>,
+    connection: Connection,
+    identity: u64,
+    catalog: i64,
+    sources: Sources,
+    /// The last row read, and its time, by which it is known again.
+    position: u64,
+    position_time: Option<Clock>,
+    /// The last row of the last snapshot.
+    end: u64,
+    data_version: Option<u64>,
+    group: Option<Group>,
+    poll: Duration,
+    is_synced: bool,
+    /// The rows below this are deleted.
+    released: u64,
+    next_release: Instant,
+}
+
+struct Group {
+    end: u64,
+    sorter: Sorter,
+}
+
+impl SqliteLog {
+    pub fn open(database: Arc<Database>, end: Option<Checkpoint>) -> Result<(Self, Checkpoint)> {
+        let (connection, identity) = layout::connect(&database)?;
+        let start = end.unwrap_or(Checkpoint { log_identity: identity, ..Checkpoint::default() });
+        let mut log = SqliteLog {
+            released: connection.number("SELECT ifnull(min(id), 0) FROM _toklat_changes", [])?,
+            database,
+            connection,
+            identity: start.log_identity,
+            catalog: start.catalog.cast_signed(),
+            sources: Sources::new(),
+            position: start.position.0,
+            position_time: None,
+            end: 0,
+            data_version: None,
+            group: None,
+            poll: SHORTEST_POLL,
+            is_synced: true,
+            next_release: Instant::now(),
+        };
+        log.look()?;
+        if log.released > log.position + 1 {
+            return Err(log.missing(log.position + 1));
+        }
+        log.load_sources()?;
+        log.check_past(start.clock)?;
+        Ok((log, start))
+    }
+
+    fn gap(&self, cause: &str) -> Failure {
+        stopped(format!("{} {cause}; {WAY_BACK}", self.database.path.display()))
+    }
+
+    fn restored(&self) -> Failure {
+        self.gap("lacks changes that were already captured, as after a restore from a backup")
+    }
+
+    fn missing(&self, number: u64) -> Failure {
+        self.gap(&format!("no longer holds change {number}, which is not in this node's trail"))
+    }
+
+    /// A restored file may have been written to until its counter passed the checkpoint. It then
+    /// has changes before that point that are newer than all that was captured.
+    fn check_past(&self, captured: Clock) -> Result<()> {
+        let listing = "SELECT * FROM _toklat_changes WHERE id BETWEEN ?1 - 100 AND ?1 ORDER BY id";
+        let mut may_replace = true;
+        self.connection.list(listing, [self.position.cast_signed()], |row| {
+            let op: i64 = row.get(1)?;
+            let is_stamped = op < MARKER && op != DISPLACED && {
+                let is_replacement = may_replace && op % NEW_IS_GONE == INSERT;
+                !is_replacement && Change::read(row, &self.sources)?.edit().is_some()
+            };
+            may_replace = op == DISPLACED;
+            if is_stamped && clock_of(row.get(3)?) > captured {
+                Err(self.restored())
+            } else {
+                Ok(())
+            }
+        })?;
+        Ok(())
+    }
+
+    fn load_sources(&mut self) -> Result<()> {
+        let (_, catalog) = layout::catalog(&self.connection, self.catalog)?;
+        self.sources = changes::sources(&self.connection, &catalog)?;
+        Ok(())
+    }
+
+    /// Finds where the log ends now, and that it still continues what was read.
+    fn look(&mut self) -> Result<()> {
+        self.database.check_file()?;
+        let version = Some(self.connection.number("PRAGMA data_version", [])?);
+        if version == self.data_version {
+            return Ok(());
+        }
+        let (end, time) = self.connection.read(|connection| {
+            if connection.number("SELECT identity FROM _toklat_site", [])? != self.identity {
+                return Err(self.gap("is not the database that this site's trail came from"));
+            }
+            let listing = "SELECT time FROM _toklat_changes WHERE id = ?1";
+            let time = |row: &rusqlite::Row<'_>| Ok(clock_of(row.get(0)?));
+            let time = connection.list(listing, [self.position.cast_signed()], time)?.pop();
+            Ok((changes::last_number(connection)?, time))
+        })?;
+        if end < self.position || time.zip(self.position_time).is_some_and(|(a, b)| a != b) {
+            return Err(self.restored());
+        }
+        (self.end, self.data_version, self.position_time) = (end, version, time);
+        Ok(())
+    }
+
+    /// Returns whether there was anything to read.
+    fn read_available(&mut self, stamper: &mut Stamper) -> Result<bool> {
+        if self.group.is_none() {
+            self.look()?;
+        }
+        let (start, mut bytes) = (self.position, 0);
+        while self.position < self.end {
+            self.is_synced = false;
+            if self.group.is_none() {
+                self.begin_next(stamper)?;
+            }
+            bytes += self.read_piece(stamper)?;
+            let is_full = self.group.is_none() && stamper.record_bytes() >= RECORD_TARGET_BYTES;
+            if is_full || bytes >= PIECE_BYTES {
+                break;
+            }
+        }
+        Ok(self.position > start)
+    }
+
+    /// Opens a group, or hands over a signal that stands alone.
+    fn begin_next(&mut self, stamper: &mut Stamper) -> Result<()> {
+        let id = self.position + 1;
+        let listing = "SELECT * FROM _toklat_changes WHERE id = ?1";
+        let read = |row: &rusqlite::Row<'_>| Ok((Signal::read(row)?, clock_of(row.get(3)?)));
+        let found = self.connection.list(listing, [id.cast_signed()], read)?.pop();
+        let (signal, commit_time) = found.ok_or_else(|| self.missing(id))?;
+        let position = LogPosition(id);
+        let mut header = TransactionHeader { id, position, commit_time, tag: None, is_group: true };
+        let mut marker: Option<Marker> = None;
+        match signal {
+            None => {
+                self.group = Some(self.measure_group(self.position)?);
+                stamper.begin(header);
+                return Ok(());
+            }
+            Some(Signal::Tag(tag)) => {
+                self.group = Some(self.measure_group(id)?);
+                header.tag = Some(tag);
+            }
+            Some(Signal::Catalog(number)) => {
+                self.catalog = number;
+                self.load_sources()?;
+                stamper.use_catalog(number.cast_unsigned());
+            }
+            Some(Signal::Marker(found)) => marker = Some(found),
+            Some(Signal::TagEnd) => {}
+        }
+        (self.position, self.position_time) = (id, Some(commit_time));
+        stamper.begin(TransactionHeader { is_group: self.group.is_some(), ..header });
+        marker.into_iter().for_each(|marker| stamper.marker(marker));
+        if self.group.is_none() {
+            self.commit(stamper);
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, stamper: &mut Stamper) {
+        self.group = None;
+        stamper.commit(LogPosition(self.position));
+        stamper.pass(Mark(self.position));
+    }
+
+    /// Looks ahead for the group's end, its late changes and any shape that is new.
+    fn measure_group(&mut self, after: u64) -> Result<Group> {
+        let newest_shape = "SELECT ifnull(max(number), 0) FROM _toklat_shapes";
+        let newest_shape = self.connection.number(newest_shape, [])?.cast_signed();
+        if !self.sources.contains_key(&newest_shape) {
+            self.load_sources()?;
+        }
+        let listing = "SELECT id, op, time FROM _toklat_changes
+                       WHERE id > ?1 AND id <= ?2 AND op >= ?3 ORDER BY id";
+        let mut statement = self.connection.prepare_cached(listing)?;
+        let mut late_times = HashSet::new();
+        for start in (after..self.end).step_by(PIECE_ROWS as usize) {
+            let end = self.end.min(start + PIECE_ROWS);
+            let mut rows =
+                statement.query([start.cast_signed(), end.cast_signed(), NEW_IS_GONE])?;
+            while let Some(row) = rows.next()? {
+                if row.get::<_, i64>(1)? >= MARKER {
+                    return Ok(Group {
+                        end: unsigned(row, 0)? - 1,
+                        sorter: Sorter::new(late_times),
+                    });
+                }
+                late_times.insert(clock_of(row.get(2)?));
+            }
+        }
+        Ok(Group { end: self.end, sorter: Sorter::new(late_times) })
+    }
+
+    /// Continues the open group, if there is one. Returns the bytes read.
+    fn read_piece(&mut self, stamper: &mut Stamper) -> Result<usize> {
+        let Some(group) = &mut self.group else { return Ok(0) };
+        let (end, mut bytes) = (group.end.min(self.position + PIECE_ROWS), 0);
+        {
+            let listing = "SELECT * FROM _toklat_changes WHERE id > ?1 AND id <= ?2 ORDER BY id";
+            let mut statement = self.connection.prepare_cached(listing)?;
+            let mut rows = statement.query([self.position.cast_signed(), end.cast_signed()])?;
+            while self.position < end && bytes < PIECE_BYTES {
+                let row = match rows.next()? {
+                    Some(row) if unsigned(row, 0)? == self.position + 1 => row,
+                    _ => return Err(self.missing(self.position + 1)),
+                };
+                let change = Change::read(row, &self.sources)?;
+                (self.position, self.position_time) = (self.position + 1, Some(change.time));
+                bytes += change.bytes();
+                group.sorter.push(change);
+            }
+        }
+        let is_done = self.position == group.end;
+        if is_done {
+            group.sorter.finish();
+        }
+        while let Some(change) = group.sorter.pop() {
+            if let Some(edit) = change.edit() {
+                stamper.lcr_at(change.time, &change.source.shape, &edit);
+            }
+        }
+        if is_done {
+            self.commit(stamper);
+        }
+        Ok(bytes)
+    }
+
+    /// Other programs may commit without waiting for the disk. In WAL mode such a commit is in the
+    /// WAL, and otherwise it is the removal of the journal from the directory.
+    fn sync(&self) -> std::io::Result<()> {
+        let path = self.connection.path().map_or(&*self.database.path, Path::new);
+        let mut wal = path.as_os_str().to_owned();
+        wal.push("-wal");
+        match File::open(wal) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+            }
+            wal => wal?.sync_data(),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Log for SqliteLog {
+    async fn read(&mut self, stamper: &mut Stamper, patience: Duration) -> Result<(), Fault> {
+        if self.group.is_none() && stamper.reached().mark < Mark(self.position) {
+            stamper.pass(Mark(self.position));
+            return self.read(stamper, Duration::ZERO).await;
+        }
+        let started = Instant::now();
+        loop {
+            match self.read_available(stamper) {
+                Ok(false) => {}
+                Ok(true) | Err(Failure(Fault::Contention)) => {
+                    self.poll = SHORTEST_POLL;
+                    return Ok(());
+                }
+                Err(failure) => return Err(failure.into()),
+            }
+            let left = patience.saturating_sub(started.elapsed());
+            if left.is_zero() {
+                return Ok(());
+            }
+            // Either way, it is time to look again.
+            let _ = tokio::time::timeout(self.poll.min(left), self.database.news.notified()).await;
+            self.poll = LONGEST_POLL.min(self.poll + self.poll / 16);
+        }
+    }
+
+    async fn vouch(&mut self, _ids: &[u64]) -> Result<Vec<u64>, Fault> {
+        if !self.is_synced {
+            self.sync().map_err(|error| {
+                let path = self.database.path.display();
+                Fault::Unavailable(format!("{path} cannot be synced to disk: {error}"))
+            })?;
+            self.is_synced = true;
+        }
+        Ok(Vec::new())
+    }
+
+    /// The row at `position` stays, to tell this file from a restored one.
+    async fn release(&mut self, position: LogPosition) -> Result<(), Fault> {
+        let wanted = position.0.min(self.position);
+        if wanted <= self.released || Instant::now() < self.next_release {
+            return Ok(());
+        }
+        self.database.check_file()?;
+        let below = wanted.min(self.released + PIECE_ROWS);
+        let delete = "DELETE FROM _toklat_changes WHERE id < ?1";
+        match self.connection.write(RELEASE_PATIENCE, |c| c.run(delete, [below.cast_signed()])) {
+            Ok(_) => self.released = below,
+            Err(Failure(Fault::Contention)) => {}
+            Err(failure) => return Err(failure.into()),
+        }
+        let has_backlog = wanted - self.released > PIECE_ROWS;
+        let pause = if has_backlog { RELEASE_BACKLOG_INTERVAL } else { RELEASE_INTERVAL };
+        self.next_release = Instant::now() + pause;
+        Ok(())
+    }
+
+    fn idle_heartbeat(&self) -> Option<Duration> {
+        None
+    }
+}

@@ -1,0 +1,102 @@
+//! What an operator should know about a file.
+
+use toklat_protocol::TableName;
+use toklat_site::{Finding, Severity, Survey, TableFilter};
+
+use crate::database::{Connection, Database};
+use crate::failure::Result;
+use crate::layout::Owner;
+use crate::schema::Schema;
+use crate::sql::literal;
+use crate::table::Table;
+
+pub(crate) fn survey(database: &Database, is_wanted: TableFilter<'_>) -> Result<Survey> {
+    database.connect()?.read(|connection| {
+        let schema = database.schema(connection)?;
+        let mut survey = Survey {
+            server: format!("SQLite {}", rusqlite::version()),
+            tables: Vec::new(),
+            findings: of_file(database, connection)?,
+        };
+        for (name, table) in &schema.tables {
+            let name = TableName::in_default_schema(name);
+            match table {
+                _ if !is_wanted(std::slice::from_ref(&name)) => {}
+                Ok(table) => {
+                    survey.tables.push(table.describe());
+                    survey.findings.extend(warnings(&schema, table, &name));
+                }
+                Err(why) => {
+                    let finding =
+                        Finding::of_table(Severity::LeftOut, &name, &why.problem, why.fix);
+                    survey.findings.push(finding);
+                }
+            }
+        }
+        Ok(survey)
+    })
+}
+
+fn of_file(database: &Database, connection: &Connection) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    if connection.is_readonly("main")? {
+        let problem = format!("{} is read-only", database.path.display());
+        let fix = "let the node's user write to the file and its directory";
+        findings.push(Finding::of_site(Severity::Blocker, problem, fix));
+    }
+    if connection.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal" {
+        findings.push(Finding::of_site(
+            Severity::Warning,
+            "the journal mode is not WAL, so the node's reads and writes both lock the file",
+            "run PRAGMA journal_mode = WAL; in any mode, applications need a busy timeout, \
+             such as PRAGMA busy_timeout = 5000",
+        ));
+    }
+    match Owner::read(connection)?.map(|owner| owner.objection(database)) {
+        Some(Some((problem, fix))) => {
+            findings.push(Finding::of_site(Severity::Blocker, problem, fix))
+        }
+        Some(None) => findings.extend(gaps(connection)?),
+        None => {}
+    }
+    Ok(findings)
+}
+
+fn gaps(connection: &Connection) -> Result<Vec<Finding>> {
+    connection.list("SELECT table_name, found_at, cause FROM _toklat_gaps ORDER BY 1", [], |row| {
+        let (table, found_at, cause): (String, String, String) = row.try_into()?;
+        Ok(Finding::of_table(
+            Severity::Gap,
+            &TableName::in_default_schema(&table),
+            format!("writes before {found_at} UTC may not have been captured: {cause}"),
+            format!(
+                "compare the table with the other sites and mend what differs, then run \
+                 DELETE FROM _toklat_gaps WHERE table_name = {}",
+                literal(&table)
+            ),
+        ))
+    })
+}
+
+fn warnings(schema: &Schema, table: &Table, name: &TableName) -> Vec<Finding> {
+    let mut warnings = Vec::new();
+    let triggers = schema.triggers_on(&table.name);
+    let theirs: Vec<&str> = triggers.iter().filter(|t| !t.is_ours()).map(|t| &*t.name).collect();
+    if !theirs.is_empty() {
+        warnings.push(Finding::of_table(
+            Severity::Warning,
+            name,
+            format!("its triggers ({}) do not fire for rows from other sites", theirs.join(", ")),
+            "replicate the tables that they write to; rebuild a full-text index that they keep",
+        ));
+    }
+    if let Some(column) = table.columns.iter().find(|column| table.is_rowid(column)) {
+        warnings.push(Finding::of_table(
+            Severity::Warning,
+            name,
+            format!("values that SQLite assigns to \"{}\" collide between sites", column.name),
+            "have the application choose keys that no other site uses, or insert at one site only",
+        ));
+    }
+    warnings
+}
