@@ -1,4 +1,72 @@
+//! PostgreSQL 14 to 18 as a site: captured by logical decoding, written with set-based SQL.
+
 mod connect;
 mod fault;
 mod log;
+mod schema;
+mod session;
+mod setup;
+mod sql;
+mod survey;
 mod value;
+mod writer;
+
+use async_trait::async_trait;
+use toklat_converge::{Fault, Writer};
+use toklat_protocol::{Catalog, Checkpoint};
+use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
+
+use crate::connect::Connector;
+use crate::session::PostgresSession;
+use crate::writer::PostgresWriter;
+
+/// One PostgreSQL database.
+pub struct PostgresSite {
+    connector: Connector,
+    name: SiteName,
+}
+
+impl PostgresSite {
+    /// Checks the URL, and does not connect.
+    pub fn new(url: &str, name: SiteName) -> Result<PostgresSite, Fault> {
+        Ok(PostgresSite { connector: Connector::parse(url)?, name })
+    }
+}
+
+#[async_trait(?Send)]
+impl Site for PostgresSite {
+    async fn survey(&self, is_wanted: TableFilter<'_>) -> Result<Survey, Fault> {
+        survey::survey(&self.connector.connect("survey").await?, &self.name, is_wanted).await
+    }
+
+    async fn plan(&self, catalog: &Catalog) -> Result<Vec<String>, Fault> {
+        setup::plan(&self.connector.connect("set-up").await?, &self.name, catalog).await
+    }
+
+    async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault> {
+        setup::prepare(&self.connector.connect("set-up").await?, &self.name, catalog).await
+    }
+
+    async fn log(
+        &self,
+        trail_end: Option<Checkpoint>,
+    ) -> Result<(Box<dyn Log>, Checkpoint), Fault> {
+        log::open(&self.connector, &self.name, trail_end).await
+    }
+
+    async fn writer(&self) -> Result<Box<dyn Writer>, Fault> {
+        Ok(Box::new(PostgresWriter::open(&self.connector, &self.name).await?))
+    }
+
+    async fn session(&self) -> Result<Box<dyn Session>, Fault> {
+        Ok(Box::new(PostgresSession::open(&self.connector, &self.name, "session").await?))
+    }
+
+    async fn plan_uninstall(&self) -> Result<Removal, Fault> {
+        setup::plan_uninstall(&self.connector.connect("uninstall").await?).await
+    }
+
+    async fn uninstall(&self) -> Result<(), Fault> {
+        setup::uninstall(&self.connector.connect("uninstall").await?).await
+    }
+}

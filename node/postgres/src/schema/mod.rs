@@ -1,0 +1,12 @@
+//! Reads the system catalogs, with a fixed number of queries that lock no user table.
+
+mod fill;
+mod publication;
+mod relation;
+mod table;
+mod types;
+
+pub(crate) use fill::schemas;
+pub(crate) use publication::{Publication, other_publications};
+pub(crate) use relation::{Relation, RelationKind, relations};
+pub(crate) use table::{COLUMN_SIGNATURE, Column, Table, describe};

@@ -1,0 +1,15 @@
+CREATE SCHEMA toklat;
+COMMENT ON SCHEMA toklat IS 'Replication state. Remove it with: toklat uninstall';
+CREATE TABLE toklat.site (id int PRIMARY KEY, layout int NOT NULL, cluster text NOT NULL, site text NOT NULL, identity bigint NOT NULL, slot text NOT NULL, origin text, start_position pg_lsn, start_catalog bigint);
+CREATE TABLE toklat.marker (id int PRIMARY KEY, number bigint NOT NULL, body bytea);
+CREATE TABLE toklat.progress (id int PRIMARY KEY, version bigint NOT NULL, state bytea);
+CREATE TABLE toklat.catalog (number bigint PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE toklat.tagged (tag text PRIMARY KEY, at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE toklat.bases (id bytea PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE toklat.errors (clock bigint, origin bigint, origin_name text NOT NULL, changes bigint NOT NULL, error text NOT NULL, parked_at timestamptz NOT NULL DEFAULT now(), packed bytea NOT NULL, PRIMARY KEY (clock, origin));
+CREATE TABLE toklat.conflicts (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, logged_at timestamptz NOT NULL DEFAULT now(), table_name text NOT NULL, kind text NOT NULL, conflict json NOT NULL);
+CREATE INDEX ON toklat.conflicts (logged_at);
+CREATE TABLE toklat.identities (relation regclass PRIMARY KEY, identity "char" NOT NULL, index_name name);
+CREATE TABLE toklat.gaps (table_name text PRIMARY KEY, found_at timestamptz NOT NULL DEFAULT now());
+INSERT INTO toklat.marker VALUES (1, 0, NULL);
+INSERT INTO toklat.progress VALUES (1, 0, NULL);

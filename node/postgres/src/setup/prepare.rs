@@ -1,0 +1,229 @@
+//! The steps that make a database capture the tables of a catalog.
+
+use tokio_postgres::Client;
+use toklat_converge::Fault;
+use toklat_protocol::{Catalog, Stored};
+use toklat_site::SiteName;
+
+use super::identity;
+use super::state::{LAYOUT, Server, newest_catalog};
+use super::step::{self, Step};
+use crate::schema::{self, Relation};
+use crate::sql::{self, literal};
+use crate::survey;
+
+/// Toklat's tables that capture reads.
+const PUBLISHED: [&str; 4] = ["marker", "progress", "catalog", "tagged"];
+
+pub(crate) async fn plan(
+    client: &Client,
+    name: &SiteName,
+    catalog: &Catalog,
+) -> Result<Vec<String>, Fault> {
+    Ok(step::statements(&steps(client, name, catalog).await?))
+}
+
+pub(crate) async fn prepare(
+    client: &Client,
+    name: &SiteName,
+    catalog: &Catalog,
+) -> Result<(), Fault> {
+    if steps(client, name, catalog).await?.is_empty() {
+        return Ok(());
+    }
+    step::take_turn(client).await?;
+    // Another node may have done some of them meanwhile.
+    step::run(client, &steps(client, name, catalog).await?).await
+}
+
+async fn steps(client: &Client, name: &SiteName, catalog: &Catalog) -> Result<Vec<Step>, Fault> {
+    sql::in_snapshot(client, async {
+        let server = Server::read(client).await?;
+        server.refuse_rival(name)?;
+        let relations = schema::relations(client).await?;
+        let mut setup = Setup { server, name, catalog, relations, stored: None };
+        let mut restorations = Vec::new();
+        if setup.server.installation.is_some() {
+            setup.stored = newest_catalog(client).await?;
+            let is_kept = |relation: &Relation| setup.wants(relation) || !relation.is_owned;
+            let version = setup.server.version;
+            restorations = identity::restore(client, version, &setup.relations, is_kept).await?;
+        }
+        let newcomers: Vec<Relation> = setup.unready().cloned().collect();
+        if !newcomers.is_empty() {
+            // A table may have changed since the survey, and publishing it must do no harm.
+            let (_, left_out) = survey::sift(client, setup.server.version, newcomers).await?;
+            if let Some(finding) = left_out.first() {
+                return Err(Fault::Stopped(finding.to_string()));
+            }
+        }
+        Ok(setup.steps().into_iter().chain(restorations).collect())
+    })
+    .await
+}
+
+struct Setup<'a> {
+    server: Server,
+    name: &'a SiteName,
+    catalog: &'a Catalog,
+    relations: Vec<Relation>,
+    stored: Option<(i64, Catalog)>,
+}
+
+impl Setup<'_> {
+    fn wants(&self, relation: &Relation) -> bool {
+        relation.is_candidate && self.catalog.tables.contains_key(&relation.name)
+    }
+
+    fn unready(&self) -> impl Iterator<Item = &Relation> {
+        let is_ready = |relation: &Relation| relation.is_published && relation.has_full_identity;
+        self.relations.iter().filter(move |relation| self.wants(relation) && !is_ready(relation))
+    }
+
+    fn steps(&self) -> Vec<Step> {
+        let slot = self.server.slot_name(self.name);
+        let has_slot = self.server.slot(self.name).is_some();
+        let record_start = || {
+            Step::new([format!(
+                "UPDATE toklat.site SET start_position = confirmed_flush_lsn, \
+                 start_catalog = (SELECT max(number) FROM toklat.catalog) \
+                 FROM pg_replication_slots WHERE slot_name = {} AND start_position IS NULL",
+                literal(&slot)
+            )])
+        };
+        let mut steps = Vec::new();
+        let mut needs_slot = !self.server.has_started();
+        if self.server.installation.is_none() {
+            // A slot that has outlived its schema is older than the new publication.
+            steps.extend(has_slot.then(|| drop_slot(&slot)));
+            steps.push(self.install(&slot));
+        } else {
+            if needs_slot && has_slot {
+                // Before the catalog changes, for the slot began under the stored one.
+                steps.push(record_start());
+                needs_slot = false;
+            }
+            steps.extend(self.mend_publication());
+        }
+        steps.extend(self.origin(&slot));
+        let leavers = self.relations.iter().filter(|r| r.is_published && !self.wants(r));
+        steps.extend(leavers.filter(|relation| !relation.is_toklats()).map(|relation| {
+            Step::new([format!("ALTER PUBLICATION toklat DROP TABLE ONLY {}", relation.sql())])
+        }));
+        steps.extend(self.announce());
+        steps.extend(self.unready().map(|relation| self.publish(relation)));
+        if needs_slot {
+            let create = "SELECT pg_create_logical_replication_slot";
+            steps.push(Step::patient(format!("{create}({}, 'pgoutput')", literal(&slot))));
+            steps.push(record_start());
+        }
+        steps
+    }
+
+    fn install(&self, slot: &str) -> Step {
+        let objects = include_str!("objects.sql").lines();
+        let site = format!(
+            "INSERT INTO toklat.site (id, layout, cluster, site, identity, slot) VALUES (1, \
+             {LAYOUT}, {}, {}, hashtextextended(gen_random_uuid()::text, 0), {})",
+            literal(&self.name.cluster),
+            literal(&self.name.site),
+            literal(slot)
+        );
+        let objects = objects.map(|line| line.trim_end_matches(';').to_owned());
+        Step::new(objects.chain([site, self.create_publication()]))
+    }
+
+    fn publication_options(&self) -> String {
+        let since_18 = ", publish_generated_columns = stored";
+        let since_18 = if self.server.version >= 18 { since_18 } else { "" };
+        format!("(publish = 'insert, update, delete, truncate'{since_18})")
+    }
+
+    fn create_publication(&self) -> String {
+        let tables = sql::list(PUBLISHED.map(|table| format!("ONLY toklat.{table}")));
+        format!("CREATE PUBLICATION toklat FOR TABLE {tables} WITH {}", self.publication_options())
+    }
+
+    /// Takes back what was done to the publication by hand, or by an upgrade of the server.
+    fn mend_publication(&self) -> Option<Step> {
+        if !self.server.has_publication {
+            return Some(Step::new([self.create_publication()]));
+        }
+        let is_missing = |relation: &&Relation| {
+            relation.is_toklats()
+                && PUBLISHED.contains(&relation.name.name.as_str())
+                && !relation.is_published
+        };
+        let mut statements: Vec<_> = self.relations.iter().filter(is_missing).map(add).collect();
+        if !self.server.is_publication_whole {
+            statements.push(format!("ALTER PUBLICATION toklat SET {}", self.publication_options()));
+        }
+        (!statements.is_empty()).then(|| Step::new(statements))
+    }
+
+    fn origin(&self, name: &String) -> Option<Step> {
+        let exists = self.server.origins.contains(name);
+        let is_recorded = self.server.installation.as_ref().is_some_and(|i| i.origin.is_some());
+        if !self.server.may_use_origins || (exists && is_recorded) {
+            return None;
+        }
+        let name = literal(name);
+        let create = (!exists).then(|| format!("SELECT pg_replication_origin_create({name})"));
+        Some(Step::new(
+            create.into_iter().chain([format!("UPDATE toklat.site SET origin = {name}")]),
+        ))
+    }
+
+    fn announce(&self) -> Option<Step> {
+        let (number, stored) = match &self.stored {
+            Some((_, stored)) if stored == self.catalog => return None,
+            Some((number, stored)) => (number + 1, Some(stored)),
+            None => (1, None),
+        };
+        // A renamed table stays published, but no catalog has known its new name.
+        let is_renamed = |relation: &&Relation| {
+            relation.is_published
+                && self.wants(relation)
+                && stored.is_some_and(|stored| !stored.tables.contains_key(&relation.name))
+        };
+        let body = hex::encode(self.catalog.to_bytes());
+        let insert =
+            format!("INSERT INTO toklat.catalog VALUES ({number}, decode('{body}', 'hex'))");
+        let gaps = self.relations.iter().filter(is_renamed).map(note_gap);
+        Some(Step::new([insert].into_iter().chain(gaps)))
+    }
+
+    /// Adding a table to a publication does not wait for its open writers, so a lock has to.
+    fn publish(&self, relation: &Relation) -> Step {
+        let mode = if relation.has_full_identity { "SHARE ROW" } else { "ACCESS" };
+        let mut statements =
+            vec![format!("LOCK TABLE ONLY {} IN {mode} EXCLUSIVE MODE", relation.sql())];
+        if !relation.has_full_identity {
+            statements.extend(identity::make_full(relation));
+        }
+        if !relation.is_published {
+            statements.push(add(relation));
+            if self.server.installation.is_some() {
+                statements.push(note_gap(relation));
+            }
+        }
+        Step::on_table(relation, statements)
+    }
+}
+
+fn add(relation: &Relation) -> String {
+    format!("ALTER PUBLICATION toklat ADD TABLE ONLY {}", relation.sql())
+}
+
+fn note_gap(relation: &Relation) -> String {
+    format!(
+        "INSERT INTO toklat.gaps (table_name) SELECT {} FROM toklat.site \
+         WHERE start_position IS NOT NULL AND EXISTS (SELECT FROM ONLY {}) ON CONFLICT DO NOTHING",
+        literal(&relation.name.to_string()),
+        relation.sql()
+    )
+}
+
+pub(super) fn drop_slot(name: &str) -> Step {
+    Step::new([format!("SELECT pg_drop_replication_slot({})", literal(name))])
+}

@@ -1,0 +1,67 @@
+//! The steps that remove Toklat from a database.
+
+use tokio_postgres::Client;
+use toklat_converge::Fault;
+use toklat_site::Removal;
+
+use super::identity;
+use super::prepare::drop_slot;
+use super::state::{LAYOUT, Server, Slot};
+use super::step::{self, Step};
+use crate::{schema, sql};
+
+/// Without CASCADE: whatever someone else has built on these is not ours to drop.
+const DROP_TABLES: &str = "DROP TABLE IF EXISTS toklat.site, toklat.marker, toklat.progress, \
+     toklat.catalog, toklat.tagged, toklat.bases, toklat.errors, toklat.conflicts, \
+     toklat.identities, toklat.gaps";
+
+pub(crate) async fn plan_uninstall(client: &Client) -> Result<Removal, Fault> {
+    let server = Server::read(client).await?;
+    let statements = step::statements(&steps(client, &server).await?);
+    let parked: i64 = match server.installation {
+        Some(_) => sql::row(client, "SELECT count(*) FROM toklat.errors").await?.get(0),
+        None => 0,
+    };
+    Ok(Removal { statements, parked: parked.cast_unsigned() })
+}
+
+pub(crate) async fn uninstall(client: &Client) -> Result<(), Fault> {
+    step::take_turn(client).await?;
+    let server = Server::read(client).await?;
+    if let Some((slot, reader)) = slots(&server).find_map(|slot| Some((&slot.name, slot.reader?))) {
+        return Err(Fault::Stopped(format!(
+            "a node is still streaming from this database (slot {slot}, server process {reader}); \
+             stop the node and try again"
+        )));
+    }
+    step::run(client, &steps(client, &server).await?).await
+}
+
+fn slots(server: &Server) -> impl Iterator<Item = &Slot> {
+    server.slots.iter().filter(|slot| {
+        server.is_name_of_ours(&slot.name)
+            || server.installation.as_ref().is_some_and(|ours| ours.slot == slot.name)
+    })
+}
+
+async fn steps(client: &Client, server: &Server) -> Result<Vec<Step>, Fault> {
+    if let Some(newer) = server.installation.as_ref().filter(|ours| ours.layout > LAYOUT) {
+        server.refuse_rival(&newer.owner)?;
+    }
+    // The origin goes first: if a node still applies, that fails before anything is lost.
+    // Origins belong to the server, so a copy of a database must spare the one that it names.
+    let origins = server.origins.iter().filter(|origin| server.is_name_of_ours(origin));
+    let drop = |name: &String| format!("SELECT pg_replication_origin_drop({})", sql::literal(name));
+    let mut steps: Vec<Step> = origins.map(|origin| Step::new([drop(origin)])).collect();
+    steps.extend(slots(server).map(|slot| drop_slot(&slot.name)));
+    // A published table without an identity cannot be updated, so the publication goes before them.
+    if server.has_publication {
+        steps.push(Step::new(["DROP PUBLICATION toklat".to_owned()]));
+    }
+    if server.installation.is_some() {
+        let relations = schema::relations(client).await?;
+        steps.extend(identity::restore(client, server.version, &relations, |_| false).await?);
+        steps.push(Step::new([DROP_TABLES, "DROP SCHEMA toklat"].map(str::to_owned)));
+    }
+    Ok(steps)
+}

@@ -1,0 +1,75 @@
+//! Small pieces for building and running SQL.
+
+use std::error::Error;
+
+pub(crate) use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{Client, Row};
+use toklat_converge::Fault;
+use toklat_protocol::TableName;
+
+use crate::fault::fault;
+
+/// Has apply's writes fire no trigger. A role that may not set this may have it as its default.
+pub(crate) const BECOME_REPLICA: &str = "SELECT set_config('session_replication_role', 'replica', false) \
+     WHERE current_setting('session_replication_role') <> 'replica'";
+
+pub(crate) fn qualified(table: &TableName) -> String {
+    format!("{}.{}", quote(table.schema.as_deref().unwrap_or("public")), quote(&table.name))
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// What the type's output function gives, as in the log. A cast to text differs for some types,
+/// and `IS NULL` takes a composite of NULLs for NULL.
+pub(crate) fn output_of(value: &str) -> String {
+    format!("CASE WHEN num_nulls({value}) = 0 THEN format('%s', {value}) END")
+}
+
+pub(crate) async fn run(client: &Client, statements: &str) -> Result<(), Fault> {
+    client.batch_execute(statements).await.map_err(fault)
+}
+
+/// Runs a query that is not worth preparing, in one round trip.
+pub(crate) async fn rows(client: &Client, query: &str) -> Result<Vec<Row>, Fault> {
+    client.query_typed(query, &[]).await.map_err(fault)
+}
+
+pub(crate) async fn row(client: &Client, query: &str) -> Result<Row, Fault> {
+    client.query_typed_one(query, &[]).await.map_err(fault)
+}
+
+/// Like [`rows`], with object ids as `$1`.
+pub(crate) async fn rows_for(client: &Client, query: &str, ids: &[u32]) -> Result<Vec<Row>, Fault> {
+    let ids: &(dyn ToSql + Sync) = &ids;
+    client.query_typed(query, &[(ids, Type::OID_ARRAY)]).await.map_err(fault)
+}
+
+/// Runs `reads` on one snapshot, and with the planner's usual choices.
+pub(crate) async fn in_snapshot<T>(
+    client: &Client,
+    reads: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; \
+         SET LOCAL enable_seqscan = on; SET LOCAL plan_cache_mode = auto; \
+         SET LOCAL lock_timeout = '5s'";
+    run(client, begin).await?;
+    let result = reads.await;
+    let ended = run(client, "ROLLBACK").await;
+    result.and_then(|value| ended.map(|()| value))
+}
+
+/// A text value as it was sent.
+pub(crate) struct RawText<'a>(pub &'a [u8]);
+
+impl<'a> FromSql<'a> for RawText<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        Ok(RawText(raw))
+    }
+
+    fn accepts(sql_type: &Type) -> bool {
+        *sql_type == Type::TEXT
+    }
+}

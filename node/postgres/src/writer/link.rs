@@ -1,0 +1,133 @@
+//! Apply's connection: its prepared statements, and the watch on the locks that it holds.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Statement};
+use toklat_converge::Fault;
+
+use super::target::{Action, Target};
+use crate::fault::fault;
+use crate::schema::COLUMN_SIGNATURE;
+use crate::sql;
+
+/// Longer waits would cost the application more than they gain.
+pub(super) const SHORT_WAITS: &str = "lock_timeout = '10ms'";
+
+/// The statements for keyed rows are written to have one good plan under these settings.
+pub(super) const PLAN_BY_KEY: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
+     SET enable_nestloop = on; SET plan_cache_mode = force_generic_plan";
+
+/// For a search without a key: one pass over the table, or an index if the values suit one.
+pub(super) const PLAN_BY_VALUE: &str = "SET enable_seqscan = on; SET enable_bitmapscan = on; \
+     SET enable_nestloop = off; SET plan_cache_mode = force_custom_plan";
+
+/// Each takes memory in the server.
+const MOST_STATEMENTS: usize = 1000;
+
+pub(super) struct Link {
+    pub client: Client,
+    statements: RefCell<HashMap<(u32, Action), Statement>>,
+    signature: Statement,
+    blocks_others: Statement,
+    /// Half of `deadlock_timeout`.
+    patience: Duration,
+    /// When the transaction took its first row lock.
+    locking_since: Cell<Option<Instant>>,
+    has_table_locks: Cell<bool>,
+}
+
+impl Link {
+    pub async fn new(client: Client) -> Result<Link, Fault> {
+        let settings = format!(
+            "{}; {PLAN_BY_KEY}; SET {SHORT_WAITS}; SET jit = off; SET enable_memoize = off; \
+             SET enable_indexscan = on; SET enable_tidscan = on; SET work_mem = '32MB'; \
+             SET max_parallel_workers_per_gather = 0",
+            sql::BECOME_REPLICA
+        );
+        sql::run(&client, &settings).await?;
+        let timeout = "SELECT setting::int8 FROM pg_settings WHERE name = 'deadlock_timeout'";
+        let signature = format!(
+            "SELECT attname::text, {COLUMN_SIGNATURE} FROM pg_attribute a \
+             WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        );
+        let blocks_others = "SELECT EXISTS (SELECT FROM pg_locks \
+             WHERE CASE WHEN NOT granted THEN pg_backend_pid() = ANY (pg_blocking_pids(pid)) END)";
+        let timeout: i64 = sql::row(&client, timeout).await?.get(0);
+        Ok(Link {
+            signature: client.prepare_typed(&signature, &[Type::TEXT]).await.map_err(fault)?,
+            blocks_others: client.prepare(blocks_others).await.map_err(fault)?,
+            client,
+            statements: RefCell::default(),
+            patience: Duration::from_millis(timeout.cast_unsigned()) / 2,
+            locking_since: Cell::new(None),
+            has_table_locks: Cell::new(false),
+        })
+    }
+
+    pub async fn run(&self, statements: &str) -> Result<(), Fault> {
+        sql::run(&self.client, statements).await
+    }
+
+    pub async fn statement(&self, target: &Target, action: &Action) -> Result<Statement, Fault> {
+        let key = (target.table.relation.oid, action.clone());
+        if let Some(statement) = self.statements.borrow().get(&key) {
+            return Ok(statement.clone());
+        }
+        if self.statements.borrow().len() >= MOST_STATEMENTS {
+            self.forget_statements();
+        }
+        let (text, types) = target.statement(action);
+        let statement = self.client.prepare_typed(&text, &types).await.map_err(fault)?;
+        self.statements.borrow_mut().insert(key, statement.clone());
+        Ok(statement)
+    }
+
+    pub fn forget_statements(&self) {
+        self.statements.borrow_mut().clear();
+    }
+
+    /// Keeps the table from being altered until the transaction ends, and fails if it has been:
+    /// values would be checked against the wrong types, and the guard would skip a new column.
+    pub async fn pin(&self, target: &Target) -> Result<(), Fault> {
+        let table = target.table.relation.sql();
+        let lock = format!("LOCK TABLE ONLY {table} IN ROW EXCLUSIVE MODE");
+        let read = async { self.client.query(&self.signature, &[&table]).await.map_err(fault) };
+        let ((), rows) = tokio::try_join!(biased; self.run(&lock), read)?;
+        let now: Vec<(String, String)> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
+        let before = &target.table.signature;
+        if now == *before {
+            return Ok(());
+        }
+        let lost = before.iter().find(|column| !now.contains(column));
+        let changed = lost.or_else(|| now.iter().find(|column| !before.contains(column)));
+        let name = changed.map(|(name, _)| sql::quote(name)).unwrap_or_default();
+        Err(Fault::Stopped(format!(
+            "column {name} was added, dropped or altered; changes wait until the table is read again"
+        )))
+    }
+
+    pub async fn blocks_others(&self) -> Result<bool, Fault> {
+        Ok(self.client.query_one(&self.blocks_others, &[]).await.map_err(fault)?.get(0))
+    }
+
+    pub fn note_new_transaction(&self) {
+        self.locking_since.set(None);
+        self.has_table_locks.set(false);
+    }
+
+    pub fn note_table_locks(&self) {
+        self.has_table_locks.set(true);
+    }
+
+    /// Called before each statement that locks rows. A waiting application looks for a deadlock
+    /// once, after `deadlock_timeout`, and is the victim if we are waiting for it just then.
+    pub async fn give_way(&self) -> Result<(), Fault> {
+        let since = self.locking_since.get().unwrap_or_else(Instant::now);
+        self.locking_since.set(Some(since));
+        let is_due = !self.has_table_locks.get() && since.elapsed() >= self.patience;
+        if is_due && self.blocks_others().await? { Err(Fault::Contention) } else { Ok(()) }
+    }
+}

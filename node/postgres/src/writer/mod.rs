@@ -1,0 +1,286 @@
+//! Apply's transaction.
+
+mod encode;
+mod fit;
+mod link;
+mod records;
+mod sets;
+mod target;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+use toklat_converge::{Commit, Fault, Guard, Mark, Snapshot, TableId, Writer};
+use toklat_protocol::{Marker, Row};
+use toklat_site::SiteName;
+
+use self::link::{Link, SHORT_WAITS};
+use self::records::Records;
+use self::sets::{Item, Sets, items};
+use self::target::{Action, Target};
+use crate::connect::Connector;
+use crate::fault::fault;
+use crate::session::{PostgresSession, lost_row};
+use crate::setup::{Installation, newest_catalog};
+use crate::{schema, sql};
+
+pub(crate) struct PostgresWriter {
+    link: Link,
+    records: Records,
+    /// Barriers commit while the transaction is open, so they need a connection of their own.
+    barriers: PostgresSession,
+    origin: Option<String>,
+    has_origin: bool,
+    /// Whether to set the origin up before the next transaction.
+    wants_origin: bool,
+    is_open: bool,
+    targets: Vec<Target>,
+    /// The tables that this transaction has found unaltered.
+    pinned: HashSet<TableId>,
+    suspects: RefCell<HashSet<u32>>,
+}
+
+impl PostgresWriter {
+    pub async fn open(connector: &Connector, name: &SiteName) -> Result<PostgresWriter, Fault> {
+        let client = connector.connect("apply").await?;
+        let origin = Installation::of(&client, name).await?.origin;
+        Ok(PostgresWriter {
+            records: Records::prepare(&client).await?,
+            link: Link::new(client).await?,
+            barriers: PostgresSession::open(connector, name, "barrier").await?,
+            origin,
+            has_origin: false,
+            wants_origin: true,
+            is_open: false,
+            targets: Vec::new(),
+            pinned: HashSet::new(),
+            suspects: RefCell::default(),
+        })
+    }
+
+    /// The origin only saves capture work, so apply goes on without one that is busy or gone.
+    async fn take_origin(&mut self) -> Result<(), Fault> {
+        let is_due = std::mem::take(&mut self.wants_origin) && !self.has_origin;
+        let Some(origin) = self.origin.as_ref().filter(|_| is_due) else { return Ok(()) };
+        let setup = format!("SELECT pg_replication_origin_session_setup({})", sql::literal(origin));
+        match self.link.client.batch_execute(&setup).await {
+            Ok(()) => self.has_origin = true,
+            Err(error) if error.code().is_none() => return Err(fault(error)),
+            Err(error) => tracing::debug!(error = %fault(error), "applying without an origin"),
+        }
+        Ok(())
+    }
+
+    fn note_new_transaction(&mut self) {
+        self.is_open = true;
+        self.pinned.clear();
+        self.link.note_new_transaction();
+    }
+
+    fn target(&self, table: TableId) -> Result<&Target, Fault> {
+        let unknown = || Fault::Stopped(format!("apply has not loaded a table number {table}"));
+        self.targets.get(table).ok_or_else(unknown)
+    }
+
+    /// Runs `work` on a table. The first time in a transaction, the table is pinned in the same
+    /// round trip, unless the `new_rows` will be copied: a COPY must not fail before it has begun.
+    async fn on_table<T>(
+        &mut self,
+        table: TableId,
+        new_rows: usize,
+        work: impl AsyncFnOnce(&Sets<'_>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let is_pinned = !self.pinned.insert(table);
+        let target = self.target(table)?;
+        let sets = Sets { link: &self.link, target, suspects: &self.suspects };
+        let result = if is_pinned {
+            work(&sets).await
+        } else if sets.would_copy(new_rows) {
+            async {
+                self.link.pin(target).await?;
+                work(&sets).await
+            }
+            .await
+        } else {
+            let (pinned, result) = tokio::join!(biased; self.link.pin(target), work(&sets));
+            pinned.and(result)
+        };
+        let name = &target.table.relation.name;
+        result.map_err(|fault| match fault {
+            Fault::Refused(problem) => Fault::Refused(format!("table {name}: {problem}")),
+            Fault::Stopped(problem) => Fault::Stopped(format!("table {name}: {problem}")),
+            fault => fault,
+        })
+    }
+}
+
+fn singles<'a>(rows: &[&'a Row]) -> Vec<Item<'a>> {
+    items(rows.iter().map(|row| (*row, *row)))
+}
+
+fn sorted(mut missed: Vec<usize>) -> Vec<usize> {
+    missed.sort_unstable();
+    missed
+}
+
+#[async_trait(?Send)]
+impl Writer for PostgresWriter {
+    async fn load(&mut self) -> Result<Snapshot, Fault> {
+        let client = &self.link.client;
+        let (mut snapshot, mut tables) = sql::in_snapshot(client, async {
+            let (_, catalog) = newest_catalog(client).await?.unwrap_or_default();
+            let mut relations = schema::relations(client).await?;
+            // Until a table is published, the local writes that apply must respect go unseen.
+            relations.retain(|r| r.is_published && catalog.tables.contains_key(&r.name));
+            Ok((records::read(client).await?, schema::describe(client, relations).await?))
+        })
+        .await?;
+        tables.retain(|table| table.unusable_key_column().is_none());
+        snapshot.tables = schema::schemas(client, &tables).await?;
+        self.targets = tables.into_iter().map(Target::new).collect();
+        self.link.forget_statements();
+        self.wants_origin = true;
+        Ok(snapshot)
+    }
+
+    async fn begin(&mut self) -> Result<u64, Fault> {
+        self.take_origin().await?;
+        self.note_new_transaction();
+        // Only another applier can hold this row, and no application waits for us yet.
+        let begin = format!(
+            "BEGIN; SET LOCAL lock_timeout = '5s'; \
+             UPDATE toklat.progress SET version = version + 1 WHERE id = 1 RETURNING version - 1; \
+             SET LOCAL {SHORT_WAITS}"
+        );
+        let messages = self.link.client.simple_query(&begin).await.map_err(fault)?;
+        let version = messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+            _ => None,
+        });
+        version.ok_or_else(|| lost_row("progress"))
+    }
+
+    async fn lock_tables(&mut self, tables: &[TableId]) -> Result<(), Fault> {
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let name = |id: &TableId| Ok(format!("ONLY {}", self.target(*id)?.table.relation.sql()));
+        let names: Vec<String> = tables.iter().map(name).collect::<Result<_, Fault>>()?;
+        // `lock_timeout` would count each table apart.
+        let lock = format!(
+            "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = '200ms'; \
+             LOCK TABLE {} IN EXCLUSIVE MODE; \
+             SET LOCAL statement_timeout = 0; SET LOCAL {SHORT_WAITS}",
+            sql::list(names)
+        );
+        self.link.client.batch_execute(&lock).await.map_err(|error| match error.code() {
+            Some(&SqlState::QUERY_CANCELED) => Fault::Contention,
+            _ => fault(error),
+        })?;
+        self.link.note_table_locks();
+        Ok(())
+    }
+
+    async fn lock(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<Option<Row>>, Fault> {
+        self.on_table(table, 0, async |sets| sets.lock(&singles(rows)).await).await
+    }
+
+    async fn insert(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<usize>, Fault> {
+        let insert = async |sets: &Sets<'_>| sets.add(&Action::Insert, &singles(rows)).await;
+        self.on_table(table, rows.len(), insert).await.map(sorted)
+    }
+
+    async fn update(
+        &mut self,
+        table: TableId,
+        rows: &[(&Row, &Row)],
+        guard: Guard,
+    ) -> Result<Vec<usize>, Fault> {
+        let (items, is_guarded) = (items(rows.iter().copied()), guard == Guard::WholeRow);
+        self.on_table(table, 0, async |sets| sets.update(&items, is_guarded).await)
+            .await
+            .map(sorted)
+    }
+
+    async fn delete(
+        &mut self,
+        table: TableId,
+        rows: &[&Row],
+        guard: Guard,
+    ) -> Result<Vec<usize>, Fault> {
+        let action = Action::Delete { is_guarded: guard == Guard::WholeRow };
+        let delete = async |sets: &Sets<'_>| sets.write(&action, &singles(rows)).await;
+        self.on_table(table, 0, delete).await.map(sorted)
+    }
+
+    async fn append(&mut self, table: TableId, rows: &[&Row]) -> Result<(), Fault> {
+        let append = async |sets: &Sets<'_>| sets.add(&Action::Append, &singles(rows)).await;
+        self.on_table(table, rows.len(), append).await.map(drop)
+    }
+
+    async fn remove(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<usize>, Fault> {
+        self.on_table(table, 0, async |sets| sets.remove(&singles(rows)).await).await.map(sorted)
+    }
+
+    async fn clear(&mut self, table: TableId) -> Result<(), Fault> {
+        self.on_table(table, 0, async |sets| sets.clear().await).await
+    }
+
+    async fn savepoint(&mut self) -> Result<(), Fault> {
+        self.link.run("SAVEPOINT slice").await
+    }
+
+    async fn release_savepoint(&mut self) -> Result<(), Fault> {
+        self.link.run("RELEASE slice").await
+    }
+
+    async fn rollback_to_savepoint(&mut self) -> Result<(), Fault> {
+        self.pinned.clear();
+        self.link.run("ROLLBACK TO slice; RELEASE slice").await
+    }
+
+    async fn barrier(&mut self, marker: &Marker) -> Result<Mark, Fault> {
+        self.barriers.put_marker(Some(marker)).await
+    }
+
+    async fn blocks_others(&mut self) -> Result<bool, Fault> {
+        self.link.blocks_others().await
+    }
+
+    async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
+        self.records.commit(&self.link.client, &commit).await?;
+        self.is_open = false;
+        Ok(())
+    }
+
+    async fn rollback(&mut self) -> Result<(), Fault> {
+        if self.is_open {
+            self.link.run("ROLLBACK").await?;
+            self.is_open = false;
+        }
+        Ok(())
+    }
+
+    async fn begin_tagged(&mut self, tag: &str) -> Result<bool, Fault> {
+        if self.has_origin {
+            self.link.run("SELECT pg_replication_origin_session_reset()").await?;
+            (self.has_origin, self.wants_origin) = (false, true);
+        }
+        self.note_new_transaction();
+        self.link.run("BEGIN").await?;
+        let insert = "INSERT INTO toklat.tagged (tag) VALUES ($1) ON CONFLICT DO NOTHING";
+        let inserted = self.link.client.execute_typed(insert, &[(&tag, Type::TEXT)]).await;
+        Ok(inserted.map_err(fault)? == 1)
+    }
+
+    async fn commit_tagged(&mut self) -> Result<(), Fault> {
+        // After an error, COMMIT alone would roll back and report success.
+        self.link.run("SELECT; COMMIT").await?;
+        self.is_open = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Apply's own records, which commit together with its rows.
+
+use std::fmt::Write;
+
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Statement};
+use toklat_converge::{Commit, Fault, Snapshot};
+
+use crate::fault::fault;
+use crate::session::{lost_row, queued_errors};
+use crate::sql;
+
+/// Bounds the size of a statement.
+const RUN_ROWS: usize = 1_000;
+
+type Parameters<'a> = Vec<Box<dyn ToSql + Sync + 'a>>;
+
+pub(super) struct Records {
+    progress: Statement,
+    drop_bases: Statement,
+    put_bases: Statement,
+    unpark: Statement,
+    park: Statement,
+    log_conflicts: Statement,
+    is_unicode: bool,
+}
+
+impl Records {
+    pub async fn prepare(client: &Client) -> Result<Records, Fault> {
+        let (progress, drop_bases, put_bases, unpark, park, log_conflicts, encoding) =
+            tokio::try_join!(
+                client.prepare("UPDATE toklat.progress SET state = $1 WHERE id = 1"),
+                client.prepare("DELETE FROM toklat.bases WHERE id = ANY ($1)"),
+                client.prepare(
+                    "INSERT INTO toklat.bases SELECT unnest($1::bytea[]), unnest($2::bytea[]) \
+                     ON CONFLICT (id) DO UPDATE SET body = excluded.body"
+                ),
+                client.prepare("DELETE FROM toklat.errors WHERE clock = $1 AND origin = $2"),
+                client.prepare(
+                    "INSERT INTO toklat.errors (clock, origin, origin_name, changes, error, packed) \
+                     VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (clock, origin) DO UPDATE \
+                     SET changes = excluded.changes, error = excluded.error, packed = excluded.packed"
+                ),
+                client.prepare(
+                    "INSERT INTO toklat.conflicts (table_name, kind, conflict) \
+                     SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[])::json"
+                ),
+                client.query_typed_one("SELECT current_setting('server_encoding') = 'UTF8'", &[]),
+            )
+            .map_err(fault)?;
+        let is_unicode = encoding.get(0);
+        Ok(Records { progress, drop_bases, put_bases, unpark, park, log_conflicts, is_unicode })
+    }
+
+    /// Writes the records and commits, in one round trip. After an error, COMMIT rolls back.
+    pub async fn commit(&self, client: &Client, commit: &Commit) -> Result<(), Fault> {
+        let writes = self.writes(commit);
+        let mut requests = Vec::new();
+        for (statement, parameters) in &writes {
+            let parameters = parameters.iter().map(|value| &**value as &dyn ToSql);
+            let mut request = Box::pin(maybe_done(client.execute_raw(*statement, parameters)));
+            // A request is sent when it is first polled.
+            request.as_mut().now_or_never();
+            requests.push(request);
+        }
+        let answers = async {
+            let mut outcome = Ok(());
+            for request in &mut requests {
+                request.as_mut().await;
+                outcome = outcome.and(request.as_mut().take_output().transpose().map(drop));
+            }
+            outcome
+        };
+        let (written, committed) = tokio::join!(answers, client.batch_execute("COMMIT"));
+        written.and(committed).map_err(fault)
+    }
+
+    fn writes<'a>(&self, commit: &'a Commit) -> Vec<(&Statement, Parameters<'a>)> {
+        let mut writes: Vec<(_, Parameters<'a>)> = Vec::new();
+        writes.push((&self.progress, vec![Box::new(&commit.progress)]));
+        for bases in commit.bases.chunks(RUN_ROWS) {
+            let dropped = bases.iter().filter(|(_, base)| base.is_none());
+            let dropped: Vec<&[u8]> = dropped.map(|(id, _)| &id[..]).collect();
+            let kept = bases.iter().filter_map(|(id, base)| Some((&id[..], base.as_deref()?)));
+            let (ids, bodies): (Vec<_>, Vec<_>) = kept.unzip();
+            if !dropped.is_empty() {
+                writes.push((&self.drop_bases, vec![Box::new(dropped)]));
+            }
+            if !ids.is_empty() {
+                writes.push((&self.put_bases, vec![Box::new(ids), Box::new(bodies)]));
+            }
+        }
+        let signed = |number: u64| Box::new(number.cast_signed());
+        for stamp in &commit.unpark {
+            writes.push((&self.unpark, vec![signed(stamp.clock.0), signed(stamp.origin.0)]));
+        }
+        for row in &commit.park {
+            let parameters: Parameters<'a> = vec![
+                signed(row.stamp.clock.0),
+                signed(row.stamp.origin.0),
+                Box::new(self.storable(&row.origin_name)),
+                signed(row.changes),
+                Box::new(self.storable(&row.error)),
+                Box::new(&row.packed),
+            ];
+            writes.push((&self.park, parameters));
+        }
+        for conflicts in commit.conflicts.chunks(RUN_ROWS) {
+            let tables: Vec<&str> = conflicts.iter().map(|entry| &*entry.table).collect();
+            let kinds: Vec<&str> = conflicts.iter().map(|entry| entry.kind.name()).collect();
+            let json = |entry| serde_json::to_string(entry).expect("a conflict is plain data");
+            let bodies: Vec<String> = conflicts.iter().map(|c| self.storable(&json(c))).collect();
+            let parameters: Parameters<'a> =
+                vec![Box::new(tables), Box::new(kinds), Box::new(bodies)];
+            writes.push((&self.log_conflicts, parameters));
+        }
+        writes
+    }
+
+    /// Escapes, as JSON does, what the database's encoding may lack. Values from other sites get
+    /// into these texts, and must not keep the commit from succeeding.
+    fn storable(&self, text: &str) -> String {
+        let mut out = String::with_capacity(text.len());
+        for character in text.chars() {
+            if character != '\0' && (self.is_unicode || character.is_ascii()) {
+                out.push(character);
+                continue;
+            }
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                write!(out, "\\u{unit:04x}").expect("memory takes any write");
+            }
+        }
+        out
+    }
+}
+
+/// All of a snapshot but its tables.
+pub(super) async fn read(client: &Client) -> Result<Snapshot, Fault> {
+    let progress = sql::rows(client, "SELECT version, state FROM toklat.progress").await?.pop();
+    let progress = progress.ok_or_else(|| lost_row("progress"))?;
+    let base = |row: tokio_postgres::Row| {
+        let id = row.get::<_, &[u8]>(0).try_into();
+        Ok((id.map_err(|_| toklat_protocol::DecodeError::Malformed("base id"))?, row.get(1)))
+    };
+    let bases = sql::rows(client, "SELECT id, body FROM toklat.bases").await?;
+    let parked = queued_errors(client, "packed", "true").await?;
+    Ok(Snapshot {
+        tables: Vec::new(),
+        version: progress.get::<_, i64>(0).cast_unsigned(),
+        progress: progress.get(1),
+        bases: bases.into_iter().map(base).collect::<Result<_, Fault>>()?,
+        parked: parked.into_iter().map(|entry| entry.row).collect(),
+    })
+}
