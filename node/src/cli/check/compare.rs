@@ -1,0 +1,125 @@
+//! What no single site can tell: how the sites' tables differ, and which entries match none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toklat_cluster_config::{Cluster, TableEntry};
+use toklat_converge::TableSchema;
+use toklat_protocol::{Catalog, ColumnGroup, Equality, KeyColumn, TableName, TableRules};
+use toklat_site::Finding;
+use toklat_site::Severity::{Blocker, Warning};
+
+pub struct SiteTables {
+    pub site: String,
+    pub replicated: Vec<TableSchema>,
+    pub catalog: Catalog,
+    /// Whether replicated or not.
+    pub existing: BTreeSet<TableName>,
+}
+
+/// One table at one site.
+struct Instance<'a> {
+    site: &'a str,
+    schema: &'a TableSchema,
+    rules: &'a TableRules,
+}
+
+/// A difference that would stop apply is a blocker.
+pub fn differences(sites: &[SiteTables]) -> Vec<Finding> {
+    let mut tables: BTreeMap<&TableName, Vec<Instance<'_>>> = BTreeMap::new();
+    for SiteTables { site, replicated, catalog, .. } in sites {
+        for schema in replicated {
+            let rules = &catalog.tables[&schema.name];
+            tables.entry(&schema.name).or_default().push(Instance { site, schema, rules });
+        }
+    }
+    tables.iter().flat_map(|(name, instances)| differences_of(name, instances, sites)).collect()
+}
+
+fn differences_of(name: &TableName, all: &[Instance<'_>], sites: &[SiteTables]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut report = |severity, problem: String, fix: &str| {
+        findings.push(Finding::of_table(severity, name, problem, fix));
+    };
+
+    let lacking = sites.iter().filter(|site| !site.catalog.tables.contains_key(name));
+    for SiteTables { site, existing, .. } in lacking {
+        let state = if existing.contains(name) { "left out" } else { "missing" };
+        let problem = format!("it is {state} at {site}, which cannot apply others' changes to it");
+        report(
+            Blocker,
+            problem,
+            "make it alike at every site, or exclude it with a [[table]] entry",
+        );
+    }
+
+    let mut holders: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for Instance { site, schema, .. } in all {
+        for column in &schema.columns {
+            holders.entry(&column.name).or_default().insert(site);
+        }
+    }
+    for (column, holders) in holders.iter().filter(|(_, holders)| holders.len() < all.len()) {
+        let lacking = all.iter().map(|each| each.site).filter(|site| !holders.contains(site));
+        let lacking = lacking.collect::<Vec<_>>().join(", ");
+        let problem = format!("column \"{column}\" is missing or generated at {lacking}");
+        report(Blocker, problem, "add the column there, or drop it at the other sites");
+    }
+
+    if let Some(keys) = variants(all, |rules| listed(rules.key.iter().map(|k| k.name.clone()))) {
+        report(Blocker, format!("its key is {keys}"), "give it one primary key at every site");
+    } else if let Some(keys) = variants(all, |rules| listed(rules.key.iter().map(comparison))) {
+        let problem = format!("its key is {keys}, so two rows at one site can be one at another");
+        report(Warning, problem, "give the key's columns one type and collation at every site");
+    }
+    if let Some(groups) = variants(all, |rules| listed(rules.groups.iter().map(group))) {
+        let problem = format!(
+            "the columns that are resolved together are {groups}, so a merged row can break a \
+             constraint and be parked"
+        );
+        report(Warning, problem, "give it the same constraints at every site");
+    }
+    findings
+}
+
+/// `X at east but Y at west`, unless all sites have the same description.
+fn variants(all: &[Instance<'_>], describe: impl Fn(&TableRules) -> String) -> Option<String> {
+    let mut sites_by_text: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for instance in all {
+        sites_by_text.entry(describe(instance.rules)).or_default().push(instance.site);
+    }
+    let variants = sites_by_text.iter().map(|(text, at)| format!("{text} at {}", at.join(", ")));
+    (sites_by_text.len() > 1).then(|| variants.collect::<Vec<_>>().join(" but "))
+}
+
+/// Sorted, because the order of columns does not matter to apply.
+fn listed(items: impl Iterator<Item = String>) -> String {
+    let mut items: Vec<String> = items.collect();
+    items.sort();
+    if items.is_empty() { "none".to_owned() } else { format!("({})", items.join(", ")) }
+}
+
+fn group(group: &ColumnGroup) -> String {
+    listed(group.columns.iter().cloned())
+}
+
+fn comparison(key: &KeyColumn) -> String {
+    let how = match key.equality {
+        Equality::Exact => "compared exactly",
+        Equality::IgnoreAsciiCase => "ignoring ASCII case",
+        Equality::IgnoreCase => "ignoring case",
+        Equality::IgnoreTrailingSpaces => "ignoring trailing spaces",
+    };
+    format!("{} {how}", key.name)
+}
+
+pub fn idle_entries(cluster: &Cluster, sites: &[SiteTables]) -> Vec<Finding> {
+    let is_idle = |entry: &&TableEntry| {
+        let mut tables = sites.iter().flat_map(|site| &site.existing);
+        !tables.any(|table| entry.name.matches(table.schema.as_deref(), &table.name))
+    };
+    let warning = |entry: &TableEntry| {
+        let problem = format!("the [[table]] entry `{}` matches no table", entry.name);
+        Finding::of_site(Warning, problem, "correct its name, unless the table is still to come")
+    };
+    cluster.tables.iter().filter(is_idle).map(warning).collect()
+}

@@ -1,0 +1,157 @@
+//! `toklat check`
+
+mod compare;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use toklat_cluster_config::{ConfigFile, Site};
+use toklat_converge::Fault;
+use toklat_protocol::TableName;
+use toklat_site::{Finding, Severity, SiteName};
+
+use self::compare::SiteTables;
+use super::output::{self, counted, escaped, indented, say, word};
+use super::{certs, names};
+use crate::control::FIRST_CONFIG_VERSION;
+use crate::failure::Failure;
+use crate::net::Credentials;
+use crate::sites;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Needs no running node. Exits 1 on a blocker or a table that is left out; warnings alone exit 0.
+
+Examples:
+  toklat check
+  toklat check --site east --plan")]
+pub struct Args {
+    /// Also print every statement that set-up would run
+    #[arg(long)]
+    plan: bool,
+    /// Try only this site
+    #[arg(long, value_name = "NAME")]
+    site: Option<String>,
+    /// Print one JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// `None` for what concerns the cluster as a whole.
+    site: Option<String>,
+    /// `None` if it could not be examined.
+    server: Option<String>,
+    tables: Vec<String>,
+    findings: Vec<Finding>,
+    plan: Option<Vec<String>>,
+}
+
+pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
+    let sites = names::site_or_all(&config.cluster, args.site.as_deref())?;
+    let checks = join_all(sites.iter().map(|site| check_site(config, site, args.plan))).await;
+    let (mut reports, tables): (Vec<Report>, Vec<_>) = checks.into_iter().unzip();
+    let tables: Vec<SiteTables> = tables.into_iter().flatten().collect();
+
+    let mut findings = compare::differences(&tables);
+    if tables.len() == sites.len() {
+        findings.extend(compare::idle_entries(&config.cluster, &tables));
+    }
+    findings.extend(missing_credentials(config));
+    findings.sort_by_key(|finding| finding.severity);
+    if !findings.is_empty() {
+        reports.push(Report { findings, ..Report::default() });
+    }
+
+    if args.json {
+        output::json(&reports);
+    } else {
+        reports.iter().for_each(show);
+    }
+    let findings = reports.iter().flat_map(|report| &report.findings);
+    let (problems, warnings): (Vec<_>, Vec<_>) =
+        findings.partition(|f| matches!(f.severity, Severity::Blocker | Severity::LeftOut));
+    if !problems.is_empty() {
+        let problems = counted(problems.len() as u64, "problem");
+        return Err(Failure::Failed(format!("{problems} to mend; nothing was changed")));
+    }
+    if !args.json {
+        say!("Ready to replicate, with {}.", counted(warnings.len() as u64, "warning"));
+    }
+    Ok(())
+}
+
+async fn check_site(config: &ConfigFile, site: &Site, plan: bool) -> (Report, Option<SiteTables>) {
+    let mut report = Report { site: Some(site.name.clone()), ..Report::default() };
+    match examine(config, site, plan, &mut report).await {
+        Ok(tables) => (report, Some(tables)),
+        Err(fault) => {
+            let fix = format!("see to the database at {}, or correct the site's url", site.url);
+            report.findings.insert(0, Finding::of_site(Severity::Blocker, fault.to_string(), fix));
+            (report, None)
+        }
+    }
+}
+
+async fn examine(
+    config: &ConfigFile,
+    site: &Site,
+    plan: bool,
+    report: &mut Report,
+) -> Result<SiteTables, Fault> {
+    let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
+    let database = sites::open(name, &site.url, &config.dir)?;
+    let (survey, catalog) =
+        sites::examine(&*database, &config.cluster, FIRST_CONFIG_VERSION).await?;
+    report.server = Some(survey.server);
+    report.tables = survey.tables.iter().map(|table| table.name.to_string()).collect();
+    report.findings = survey.findings;
+    if plan {
+        report.plan = Some(database.plan(&catalog).await?);
+    }
+
+    // A survey lists only the wanted tables, but asks about each.
+    let existing = RefCell::new(BTreeSet::new());
+    let note = |names: &[TableName]| {
+        existing.borrow_mut().extend(names.iter().cloned());
+        false
+    };
+    database.survey(&note).await?;
+    let existing = existing.into_inner();
+    Ok(SiteTables { site: site.name.clone(), replicated: survey.tables, catalog, existing })
+}
+
+fn missing_credentials(config: &ConfigFile) -> Option<Finding> {
+    let mut lacking = certs::holders(config);
+    lacking.retain(|holder| Credentials::load(&config.dir, holder).is_err());
+    let holders: Vec<String> = lacking.iter().map(ToString::to_string).collect();
+    let problem = format!("tls/ has no usable credentials for {}", holders.join(", "));
+    let fix = "run `toklat certs`, unless they are used on other hosts only";
+    (!holders.is_empty()).then(|| Finding::of_site(Severity::Warning, problem, fix))
+}
+
+fn show(report: &Report) {
+    match (&report.site, &report.server) {
+        (Some(site), Some(server)) => {
+            say!("Site {site}: {server}, {}", counted(report.tables.len() as u64, "table"));
+        }
+        (Some(site), None) => say!("Site {site}: cannot be examined"),
+        (None, _) => say!("Cluster"),
+    }
+    for Finding { severity, table, problem, fix } in &report.findings {
+        let table = table.as_ref().map_or(String::new(), |name| format!("table {name}: "));
+        say!("  {}: {}", word(severity), escaped(&format!("{table}{problem}")));
+        say!("    fix: {fix}");
+    }
+    match report.plan.as_deref() {
+        Some([]) => say!("  Set-up has nothing to do."),
+        Some(plan) => {
+            say!("  Set-up would run:\n{}", indented(&indented(&output::statements(plan))))
+        }
+        None => {}
+    }
+    say!();
+}

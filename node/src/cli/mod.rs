@@ -1,0 +1,133 @@
+//! The command line: what it accepts, and which command gets it.
+
+mod authority;
+mod certs;
+mod check;
+mod confirm;
+mod conflicts;
+mod demo;
+mod durations;
+mod errors;
+mod files;
+mod init;
+mod names;
+mod node;
+mod output;
+mod pause;
+mod remote;
+mod status;
+mod trail;
+mod uninstall;
+mod wait;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use toklat_cluster_config::ConfigFile;
+
+use crate::failure::Failure;
+
+const DEFAULT_CONFIG: &str = "cluster.toml";
+
+/// Multi-master replication for PostgreSQL and SQLite
+#[derive(Parser)]
+#[command(name = "toklat", version, max_term_width = 100)]
+#[command(after_help = "\
+See it work, with no server and no set-up:
+  toklat demo
+
+Replicate two databases:
+  toklat init postgres://toklat@db.east/shop postgres://toklat@db.west/shop
+  toklat certs && toklat check
+  toklat node n1 & toklat node n2 &
+  toklat wait
+
+Exit status: 0 for yes or done, 1 for no or failed, 2 for bad usage or configuration.")]
+struct Cli {
+    /// The cluster's configuration
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    #[arg(env = "TOKLAT_CONFIG", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run three nodes on three SQLite files: a partition, conflicts, convergence
+    Demo(demo::Args),
+    /// Write a commented cluster.toml for these databases
+    Init(init::Args),
+    /// Make what is missing of the CA and the node and operator credentials
+    Certs(certs::Args),
+    /// Try every database and table, change nothing, and say what to mend
+    Check(check::Args),
+    /// Run a node in the foreground
+    Node(node::Args),
+    /// Show nodes, roles, lag per link and problems
+    Status(status::Args),
+    /// Wait until all that is committed is applied or parked everywhere
+    Wait(wait::Args),
+    /// Hold a site's capture or apply, or a link
+    Pause(pause::Args),
+    /// Let what was paused go on
+    Resume(pause::Args),
+    /// Read or purge the conflict log
+    Conflicts(conflicts::Args),
+    /// Deal with transactions that a database refused
+    Errors(errors::Args),
+    /// Read the captured changes
+    #[command(subcommand)]
+    Trail(trail::Action),
+    /// Remove all that Toklat put into a database, and restore what it altered
+    Uninstall(uninstall::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let Err(failure) = run(cli.command, &cli.config).and_then(|()| output::verdict()) else {
+        return ExitCode::SUCCESS;
+    };
+    output::tell(&format!("error: {failure}\n"));
+    ExitCode::from(match failure {
+        Failure::Failed(_) => 1,
+        Failure::Usage(_) => 2,
+    })
+}
+
+fn run(command: Command, path: &Path) -> Result<(), Failure> {
+    match command {
+        Command::Demo(args) => block_on(demo::run(args)),
+        Command::Init(args) => init::run(args, path),
+        Command::Certs(args) => certs::run(args, &load(path)?),
+        Command::Check(args) => block_on(check::run(args, &load(path)?)),
+        Command::Node(args) => node::run(args, load(path)?),
+        Command::Status(args) => block_on(status::run(args, &load(path)?)),
+        Command::Wait(args) => block_on(wait::run(args, &load(path)?)),
+        Command::Pause(args) => block_on(pause::run(args, true, &load(path)?)),
+        Command::Resume(args) => block_on(pause::run(args, false, &load(path)?)),
+        Command::Conflicts(args) => block_on(conflicts::run(args, &load(path)?)),
+        Command::Errors(args) => block_on(errors::run(args, &load(path)?)),
+        Command::Trail(action) => block_on(trail::run(action, &load(path)?)),
+        Command::Uninstall(args) => block_on(uninstall::run(args, path)),
+    }
+}
+
+fn load(path: &Path) -> Result<ConfigFile, Failure> {
+    ConfigFile::load(path).map_err(|error| Failure::Usage(error.to_string()))
+}
+
+/// On this thread, because a site's futures are not `Send`.
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(command);
+    // A lookup of a host name that is still under way must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn unless_any(problems: Vec<String>) -> Result<(), Failure> {
+    if problems.is_empty() { Ok(()) } else { Err(Failure::Failed(problems.join("\n"))) }
+}

@@ -1,0 +1,46 @@
+//! Commands' use of a running cluster.
+
+use serde::de::DeserializeOwned;
+use toklat_cluster_config::{ConfigFile, Site};
+
+use super::unless_any;
+use crate::admin::api::{AdminError, SiteRequest};
+use crate::admin::client::Client;
+use crate::failure::Failure;
+
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Failure {
+        match error {
+            AdminError::Invalid(message) => Failure::Usage(message),
+            AdminError::Unavailable(message) | AdminError::Failed(message) => {
+                Failure::Failed(message)
+            }
+        }
+    }
+}
+
+pub async fn with_client<T>(
+    config: &ConfigFile,
+    work: impl AsyncFnOnce(&mut Client) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let mut client = Client::new(config)?;
+    let result = work(&mut client).await;
+    client.close().await;
+    result
+}
+
+/// The answers of the sites that gave one, and a failure that names the others.
+pub async fn ask_each<'a, T: DeserializeOwned>(
+    client: &mut Client,
+    sites: &'a [Site],
+    request: SiteRequest,
+) -> (Vec<(&'a str, T)>, Result<(), Failure>) {
+    let (mut answers, mut problems) = (Vec::new(), Vec::new());
+    for site in sites {
+        match client.at_site(&site.name, request.clone()).await {
+            Ok(answer) => answers.push((site.name.as_str(), answer)),
+            Err(error) => problems.push(format!("cannot ask site {}: {error}", site.name)),
+        }
+    }
+    (answers, unless_any(problems))
+}

@@ -1,0 +1,117 @@
+//! `toklat status`
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use toklat_cluster_config::ConfigFile;
+
+use super::output::{self, counted, escaped, indented, say, table, word};
+use super::remote::with_client;
+use crate::admin::api::{NodeStatus, Request, SiteStatus, Status};
+use crate::admin::client::Client;
+use crate::failure::Failure;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+const UNKNOWN: &str = "-";
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  toklat status --watch
+  toklat status --json | jq '.links[].lag_seconds'")]
+pub struct Args {
+    /// Show it anew every second, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
+    with_client(config, async |client| {
+        if args.watch {
+            watch(client, args.json).await;
+        } else {
+            show(&client.call(&Request::Status).await?, args.json);
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn watch(client: &mut Client, json: bool) {
+    while !output::is_closed() {
+        let answer = client.call(&Request::Status).await;
+        if !json {
+            output::write(if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" });
+        }
+        match answer {
+            Ok(status) => show(&status, json),
+            Err(error) => output::tell(&format!("{error}\n")),
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn show(status: &Status, json: bool) {
+    if json {
+        return output::json(status);
+    }
+    say!("Cluster {}, configuration version {}", status.cluster, status.config_version);
+    say!("\n{}", table(&["NODE", "PEER", "STATE", "TRAILS"], status.nodes.iter().map(node_row)));
+    let header = ["SITE", "NODE", "SERVER", "CAPTURE", "APPLY", "PARKED"];
+    say!("\n{}", table(&header, status.sites.iter().map(site_row)));
+    if !status.links.is_empty() {
+        let rows = status.links.iter().map(|link| {
+            let lag = link.lag_seconds.map_or(UNKNOWN.into(), |seconds| format!("{seconds:.1} s"));
+            vec![format!("{} -> {}", link.from, link.to), word(link.state), lag]
+        });
+        say!("\n{}", table(&["LINK", "STATE", "LAG"], rows));
+    }
+    let notes: Vec<String> = notes(status).iter().map(|note| escaped(note)).collect();
+    if !notes.is_empty() {
+        say!("\nNotes\n{}", indented(&notes.join("\n")));
+    }
+}
+
+fn node_row(node: &NodeStatus) -> Vec<String> {
+    let state = if node.reachable { "up" } else { "unreachable" };
+    let size = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
+    let trails = node.trail_bytes.map_or(UNKNOWN.into(), size);
+    vec![node.name.clone(), node.peer.clone(), state.to_owned(), trails]
+}
+
+fn site_row(site: &SiteStatus) -> Vec<String> {
+    vec![
+        site.name.clone(),
+        site.node.clone(),
+        site.server.clone().unwrap_or(UNKNOWN.into()),
+        word(site.capture.state),
+        word(site.apply.state),
+        site.parked.map_or(UNKNOWN.into(), |parked| parked.to_string()),
+    ]
+}
+
+/// All that is too long for a table.
+fn notes(status: &Status) -> Vec<String> {
+    let mut notes = Vec::new();
+    for node in &status.nodes {
+        notes.extend(node.problems.iter().map(|problem| format!("node {}: {problem}", node.name)));
+    }
+    for SiteStatus { name, capture, apply, parked, findings, .. } in &status.sites {
+        for (role, status) in [("capture", capture), ("apply", apply)] {
+            notes.extend(status.detail.iter().map(|detail| format!("{role} at {name}: {detail}")));
+        }
+        if let Some(parked @ 1..) = parked {
+            let parked = counted(*parked, "transaction");
+            notes.push(format!("site {name}: {parked} parked; see `toklat errors list`"));
+        }
+        notes.extend(findings.iter().map(|f| format!("site {name}: {}: {f}", word(f.severity))));
+    }
+    for link in &status.links {
+        notes.extend(link.detail.iter().map(|d| format!("link {} -> {}: {d}", link.from, link.to)));
+    }
+    notes
+}

@@ -1,0 +1,8 @@
+//! The commands, run as the real binary on SQLite files.
+
+mod certs;
+mod check;
+mod demo;
+mod folder;
+mod running;
+mod usage;
