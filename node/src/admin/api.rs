@@ -1,0 +1,280 @@
+//! Requests and answers, as JSON. What `--json` prints is these types, so fields are only added.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use toklat_converge::Conflict;
+use toklat_protocol::Clock;
+use toklat_site::Finding;
+
+/// Each names its answer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// [`Status`]
+    Status,
+    /// [`NodeReport`]: what the asked node knows by itself.
+    NodeReport,
+    /// `bool`: whether that changed anything.
+    SetPaused { target: Pausable, paused: bool },
+    /// [`TrailPage`], from the asked node's copy of the site's trail.
+    Trail { site: String, after: Clock },
+    /// Answered by the node that runs the site's roles.
+    AtSite { site: String, request: SiteRequest },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SiteRequest {
+    /// `Clock`: the site's last change, once all that was committed before is captured.
+    AwaitCaptured,
+    /// `u64`: the size of the error queue, once each named site's changes up to its clock are
+    /// applied or parked. Fails after a moment with what it waits for, to be asked again.
+    AwaitApplied { changes: Vec<(String, Clock)> },
+    /// `Option<Clock>`: about when the site's first change after this clock was made.
+    FirstChangeAfter { clock: Clock },
+    /// `Vec<ConflictEntry>`, the newest first.
+    Conflicts { number: Option<u64>, table: Option<String>, limit: u64 },
+    /// `u64`: how many entries went.
+    PurgeConflicts { logged_before: Clock },
+    /// `Vec<ErrorEntry>`, the oldest first.
+    Errors,
+    /// [`ErrorDetail`]
+    Error { id: ErrorId },
+    /// [`Retried`]. Without an id, the whole queue.
+    Retry { id: Option<ErrorId> },
+    /// `()`
+    Discard { id: ErrorId },
+    /// [`Retried`]: reverses the transaction at its origin, waits for that to arrive, and retries.
+    Undo { id: ErrorId },
+    /// `()`: the origin's part of `Undo`, for its LCRs with these clocks.
+    Reverse { clocks: Vec<Clock> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum AdminError {
+    /// It names something that the cluster's configuration does not have.
+    #[error("{0}")]
+    Invalid(String),
+    /// A node or a database cannot be reached or is not ready. Asking again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pausable {
+    /// Holds the site's apply too, which needs capture for its barriers.
+    Capture {
+        site: String,
+    },
+    Apply {
+        site: String,
+    },
+    /// The changes of the site `from`, on their way to the site `to`.
+    Link {
+        from: String,
+        to: String,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: String,
+    pub config_version: u64,
+    pub nodes: Vec<NodeStatus>,
+    pub sites: Vec<SiteStatus>,
+    pub links: Vec<LinkStatus>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub peer: String,
+    pub reachable: bool,
+    /// The size of all trails that it holds.
+    pub trail_bytes: Option<u64>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SiteStatus {
+    pub name: String,
+    /// Where its roles run.
+    pub node: String,
+    /// The engine and its version, once known.
+    pub server: Option<String>,
+    pub capture: RoleStatus,
+    pub apply: RoleStatus,
+    /// The size of the error queue, once known.
+    pub parked: Option<u64>,
+    /// What is not replicated, or may have been missed.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoleStatus {
+    pub state: RoleState,
+    pub detail: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoleState {
+    /// Its node does not answer.
+    #[default]
+    Unknown,
+    Starting,
+    Running,
+    /// For another role, or for changes that others depend on.
+    Waiting,
+    Paused,
+    /// The database cannot be reached; it is tried again with backoff.
+    Retrying,
+    /// An operator must mend something. It goes on by itself after that.
+    Stopped,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub from: String,
+    pub to: String,
+    pub state: LinkState,
+    pub detail: Option<String>,
+    /// The age of the oldest captured change that is not applied yet. `None` if that is unknown.
+    pub lag_seconds: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkState {
+    Unknown,
+    Connected,
+    /// The changes come from another node than the one that captures them.
+    Relayed,
+    Paused,
+    Down,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub trail_bytes: u64,
+    pub problems: Vec<String>,
+    /// Equal on nodes whose configurations are.
+    pub config_digest: u64,
+    pub sites: Vec<SiteReport>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SiteReport {
+    pub status: SiteStatus,
+    /// The clock of its last captured change.
+    pub last_change: Clock,
+    /// Each link into the site, with the clock up to which it is applied.
+    pub links: Vec<(LinkStatus, Option<Clock>)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ConflictEntry {
+    /// `SITE/NUMBER`
+    pub id: String,
+    pub site: String,
+    pub logged_at: String,
+    #[serde(flatten)]
+    pub conflict: Conflict,
+}
+
+/// `SITE/ORIGIN/CLOCK`: where a transaction is parked, and its stamp.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ErrorId {
+    pub site: String,
+    pub origin: String,
+    pub clock: Clock,
+}
+
+impl fmt::Display for ErrorId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.site, self.origin, self.clock.0)
+    }
+}
+
+impl FromStr for ErrorId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<ErrorId, String> {
+        match text.trim().split('/').collect::<Vec<_>>()[..] {
+            [site, origin, clock] if let Ok(clock) = clock.parse() => {
+                Ok(ErrorId { site: site.into(), origin: origin.into(), clock: Clock(clock) })
+            }
+            _ => Err("an id has the form SITE/ORIGIN/CLOCK; see `toklat errors list`".to_owned()),
+        }
+    }
+}
+
+impl TryFrom<String> for ErrorId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<ErrorId, String> {
+        text.parse()
+    }
+}
+
+impl From<ErrorId> for String {
+    fn from(id: ErrorId) -> String {
+        id.to_string()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ErrorEntry {
+    pub id: ErrorId,
+    pub site: String,
+    pub origin: String,
+    pub stamped_at: String,
+    pub parked_at: String,
+    /// How many LCRs it has.
+    pub changes: u64,
+    pub error: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ErrorDetail {
+    #[serde(flatten)]
+    pub entry: ErrorEntry,
+    /// The first thousand at most; `trail dump` has them all.
+    pub lcrs: Vec<LcrView>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Retried {
+    pub applied: u64,
+    /// Those that were refused again, with the reason.
+    pub still_parked: Vec<(ErrorId, String)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LcrView {
+    pub origin: String,
+    pub clock: Clock,
+    pub transaction_id: u64,
+    pub position: u64,
+    pub commit_time: String,
+    pub tag: Option<String>,
+    pub table: String,
+    pub operation: String,
+    pub old: Json,
+    pub new: Json,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TrailPage {
+    pub lcrs: Vec<LcrView>,
+    /// Where the next page starts. `None` at the end of the trail.
+    pub next: Option<Clock>,
+}

@@ -1,0 +1,72 @@
+//! An operator's way into the cluster: whichever node answers first.
+
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use serde::de::DeserializeOwned;
+use toklat_cluster_config::{ConfigFile, Node};
+
+use super::api::{AdminError, Request, SiteRequest};
+use super::exchange;
+use crate::failure::Failure;
+use crate::net::{Credentials, Endpoint, Holder};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Client {
+    endpoint: Endpoint,
+    nodes: Vec<Node>,
+    connection: Option<quinn::Connection>,
+}
+
+impl Client {
+    /// Needs a tokio runtime. Connects at the first call, and again after a connection is lost.
+    pub fn new(config: &ConfigFile) -> Result<Client, Failure> {
+        let credentials = Credentials::load(&config.dir, &Holder::Operator)?;
+        let endpoint = Endpoint::for_client(&credentials)?;
+        Ok(Client { endpoint, nodes: config.cluster.nodes.clone(), connection: None })
+    }
+
+    pub async fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, AdminError> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
+        let answer = exchange::call(&connection, request).await.map_err(|error| {
+            AdminError::Unavailable(format!("the node stopped answering: {error}"))
+        })?;
+        self.connection = Some(connection);
+        answer
+    }
+
+    pub async fn at_site<T: DeserializeOwned>(
+        &mut self,
+        site: &str,
+        request: SiteRequest,
+    ) -> Result<T, AdminError> {
+        self.call(&Request::AtSite { site: site.to_owned(), request }).await
+    }
+
+    async fn connect(&self) -> Result<quinn::Connection, AdminError> {
+        let problems = std::sync::Mutex::new(Vec::new());
+        let attempts = self.nodes.iter().map(|node| {
+            Box::pin(async {
+                self.endpoint.connect(node, CONNECT_TIMEOUT).await.map_err(|error| {
+                    let problem = format!("{} at {}: {error}", node.name, node.peer);
+                    problems.lock().expect("no holder panics").push(problem);
+                })
+            })
+        });
+        if let Ok((connection, _)) = select_ok(attempts).await {
+            return Ok(connection);
+        }
+        let problems = problems.lock().expect("no holder panics").join("; ");
+        let advice = "start one with `toklat node NAME`";
+        Err(AdminError::Unavailable(format!("no node answers ({problems}); {advice}")))
+    }
+
+    /// Tells the node that we are gone, so that it does not wait for a timeout.
+    pub async fn close(self) {
+        self.endpoint.close().await;
+    }
+}

@@ -1,0 +1,147 @@
+//! Requests about a site whose roles run here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value as Json;
+use tokio::task::block_in_place;
+use toklat_converge::Fault;
+use toklat_protocol::{Clock, Origin};
+use toklat_site::{ConflictQuery, LoggedConflict, Session};
+
+use super::api::{AdminError, ConflictEntry, LinkState, RoleState, SiteRequest};
+use super::server::json;
+use super::{error_queue, status};
+use crate::daemon::role::{self, Role};
+use crate::daemon::{Applied, HeldSite, Node};
+
+/// How long a request waits before it says what it is waiting for.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub async fn answer(
+    node: &Arc<Node>,
+    site: &Arc<HeldSite>,
+    request: SiteRequest,
+) -> Result<Json, AdminError> {
+    match request {
+        SiteRequest::AwaitCaptured => await_captured(site).await.map(json),
+        SiteRequest::AwaitApplied { changes } => {
+            await_applied(node, site, &changes).await.map(json)
+        }
+        SiteRequest::FirstChangeAfter { clock } => {
+            let first = block_in_place(|| site.trail.first_change_after(clock));
+            first.map(json).map_err(|error| AdminError::Failed(error.to_string()))
+        }
+        SiteRequest::Conflicts { number, table, limit } => {
+            let query = ConflictQuery { id: number, table, limit };
+            let logged = in_session(site, async move |s| s.conflicts(&query).await).await?;
+            let entry = |LoggedConflict { id, logged_at, conflict }| ConflictEntry {
+                id: format!("{}/{id}", site.name),
+                site: site.name.clone(),
+                logged_at: logged_at.to_string(),
+                conflict,
+            };
+            Ok(json(logged.into_iter().map(entry).collect::<Vec<_>>()))
+        }
+        SiteRequest::PurgeConflicts { logged_before } => {
+            in_session(site, async move |s| s.purge_conflicts(logged_before).await).await.map(json)
+        }
+        SiteRequest::Errors => error_queue::list(site).await.map(json),
+        SiteRequest::Error { id } => error_queue::show(site, &id).await.map(json),
+        SiteRequest::Retry { id } => error_queue::retry(node, site, id.as_ref()).await.map(json),
+        SiteRequest::Discard { id } => error_queue::discard(site, &id).await.map(json),
+        SiteRequest::Undo { id } => error_queue::undo(node, site, &id).await.map(json),
+        SiteRequest::Reverse { clocks } => error_queue::reverse(site, clocks).await.map(json),
+    }
+}
+
+/// Runs `work` on a thread of its own, as a database's futures need.
+pub async fn in_database<T: Send + 'static>(
+    site: &Arc<HeldSite>,
+    work: impl AsyncFnOnce(&HeldSite) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, AdminError> {
+    let held = site.clone();
+    let result = tokio::task::spawn_blocking(move || role::block_on(work(&held))).await;
+    let in_site = |problem: &dyn std::fmt::Display| format!("site {}: {problem}", site.name);
+    result.map_err(|error| AdminError::Unavailable(in_site(&error)))?.map_err(|fault| match fault {
+        Fault::Unavailable(_) | Fault::Contention => AdminError::Unavailable(in_site(&fault)),
+        Fault::Stopped(_) | Fault::Refused(_) => AdminError::Failed(in_site(&fault)),
+    })
+}
+
+pub async fn in_session<T: Send + 'static>(
+    site: &Arc<HeldSite>,
+    work: impl AsyncFnOnce(&mut dyn Session) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, AdminError> {
+    in_database(site, async move |site| work(&mut *site.database.session().await?).await).await
+}
+
+/// Resolves, with the reason, once the role is not running.
+pub async fn interruption(site: &HeldSite, role: Role) -> AdminError {
+    let mut health = site.health.subscribe();
+    let is_down = |state| match role {
+        Role::Capture => state != RoleState::Running,
+        Role::Apply => !matches!(state, RoleState::Running | RoleState::Waiting),
+    };
+    let culprit = loop {
+        let now = health.borrow_and_update().clone();
+        if now.capture.state != RoleState::Running {
+            break now.capture.describe(Role::Capture, &site.name);
+        } else if is_down(role.status(&now).state) {
+            break role.status(&now).describe(role, &site.name);
+        }
+        health.changed().await.ok();
+    };
+    AdminError::Unavailable(culprit)
+}
+
+async fn await_captured(site: &Arc<HeldSite>) -> Result<Clock, AdminError> {
+    let passed = async {
+        let mark = in_session(site, async |session| session.mark().await).await?;
+        let mut settled = site.settled.subscribe();
+        let settled = settled.wait_for(|settled| settled.mark >= mark).await.map(|s| s.last_change);
+        Ok(settled.unwrap_or_default().max(site.trail.last_change()))
+    };
+    tokio::select! {
+        biased;
+        problem = interruption(site, Role::Capture) => Err(problem),
+        last_change = passed => last_change,
+    }
+}
+
+async fn await_applied(
+    node: &Node,
+    site: &HeldSite,
+    changes: &[(String, Clock)],
+) -> Result<u64, AdminError> {
+    let behind = |applied: &Applied| {
+        let mut others = changes.iter().filter(|(origin, _)| *origin != site.name);
+        others.find(|(origin, clock)| applied.frontiers.get(Origin::of_site(origin)) < *clock)
+    };
+    let mut applied = site.applied.subscribe();
+    let caught_up =
+        applied.wait_for(|applied| applied.as_ref().is_some_and(|a| behind(a).is_none()));
+    tokio::time::timeout(PATIENCE, caught_up).await.ok();
+    let applied = applied.borrow().clone();
+    let origin = match applied.as_ref().map(|applied| (applied.parked, behind(applied))) {
+        Some((parked, None)) => return Ok(parked),
+        Some((_, Some((origin, _)))) => Some(origin),
+        None => None,
+    };
+    let apply = site.health.borrow().apply.clone();
+    let mut links = status::links_into(node, site).into_iter().map(|(link, _)| link);
+    let name = &site.name;
+    Err(AdminError::Unavailable(match links.find(|link| Some(&link.from) == origin) {
+        Some(link) if apply.state == RoleState::Running => match (link.state, link.from) {
+            (LinkState::Paused, from) => format!("the link from {from} to {name} is paused"),
+            (LinkState::Down, from) => {
+                format!(
+                    "the link from {from} to {name} is down: {}",
+                    link.detail.unwrap_or_default()
+                )
+            }
+            (_, from) => format!("site {name} is still applying the changes of {from}"),
+        },
+        _ => apply.describe(Role::Apply, name),
+    }))
+}

@@ -1,0 +1,153 @@
+//! What `status` shows: each node reports what it runs, and the asked node puts that together.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use toklat_protocol::Clock;
+use toklat_site::{Finding, Severity};
+
+use super::api::{
+    LinkState, LinkStatus, NodeReport, NodeStatus, Request, SiteReport, SiteRequest, SiteStatus,
+    Status,
+};
+use super::server::{ask, ask_site};
+use crate::daemon::{HeldSite, Node, now};
+use crate::propagation::Source;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn lag_seconds(oldest_unapplied: Option<Clock>) -> f64 {
+    oldest_unapplied.map_or(0.0, |oldest| now().0.saturating_sub(oldest.0) as f64 / 1e6)
+}
+
+/// Each link into a site, without its lag, and the clock up to which it is applied.
+pub fn links_into(node: &Node, site: &HeldSite) -> Vec<(LinkStatus, Option<Clock>)> {
+    let (plan, applied) = (node.control.plan(), site.applied.borrow().clone());
+    let others = node.trails.all().into_iter().filter(|trail| trail.origin != site.origin);
+    let links = others.map(|trail| {
+        let (from, to) = (trail.site.clone(), site.name.clone());
+        let (state, detail) = match trail.source.borrow().clone() {
+            _ if plan.is_link_paused(&from, &to) => (LinkState::Paused, None),
+            _ if node.site(&from).is_some() => (LinkState::Connected, None),
+            Source::Capture => (LinkState::Connected, None),
+            Source::Relay(relay) => (LinkState::Relayed, Some(format!("through node {relay}"))),
+            Source::Lost(problem) => (LinkState::Down, Some(problem)),
+            Source::NoneYet | Source::Paused => (LinkState::Down, Some("connecting".to_owned())),
+        };
+        let frontier = applied.as_ref().map(|applied| applied.frontiers.get(trail.origin));
+        (LinkStatus { from, to, state, detail, lag_seconds: None }, frontier)
+    });
+    links.collect()
+}
+
+fn of_site(node: &Node, site: &HeldSite) -> SiteReport {
+    let health = site.health.borrow().clone();
+    let mut findings = health.findings;
+    findings.retain(|finding| finding.severity != Severity::Warning);
+    let is_explained = health.unprepared.is_some()
+        || findings.iter().any(|finding| finding.severity == Severity::Blocker);
+    if let Some(problem) = health.setup_problem.filter(|_| !is_explained) {
+        let problem = format!("new tables and rules cannot be taken up: {problem}");
+        findings.push(Finding::of_site(Severity::Warning, problem, "it is tried again by itself"));
+    }
+    if site.is_short_of_copies.load(Ordering::Relaxed) {
+        let problem = "fewer than `trail_copies` nodes hold its latest changes";
+        findings.push(Finding::of_site(Severity::Warning, problem, "bring the other nodes back"));
+    }
+    let status = SiteStatus {
+        name: site.name.clone(),
+        node: node.name.clone(),
+        server: health.server,
+        capture: health.capture,
+        apply: health.apply,
+        parked: site.applied.borrow().as_ref().map(|applied| applied.parked),
+        findings,
+    };
+    SiteReport { status, last_change: site.trail.last_change(), links: links_into(node, site) }
+}
+
+pub fn of_node(node: &Node) -> NodeReport {
+    let (plan, trails) = (node.control.plan(), node.trails.all());
+    // Addresses and paths may rightly differ from host to host.
+    let sites: Vec<_> = plan.cluster.sites.iter().map(|site| (&site.name, &site.node)).collect();
+    let shared = serde_json::to_vec(&(sites, &plan.cluster.tables)).expect("it is plain data");
+    NodeReport {
+        trail_bytes: trails.iter().map(|held| held.trail.extent().bytes).sum(),
+        problems: trails.iter().filter_map(|held| held.sync_problem()).collect(),
+        config_digest: xxhash_rust::xxh3::xxh3_64(&shared),
+        sites: node.sites().iter().map(|site| of_site(node, site)).collect(),
+    }
+}
+
+pub async fn of_cluster(node: &Arc<Node>) -> Status {
+    let plan = node.control.plan();
+    let own_digest = of_node(node).config_digest;
+    let asked = plan.cluster.nodes.iter().map(|peer| async {
+        let report = ask::<NodeReport>(node, &peer.name, &Request::NodeReport);
+        match tokio::time::timeout(ANSWER_TIMEOUT, report).await {
+            Ok(report) => report.map_err(|problem| problem.to_string()),
+            Err(_) => Err(format!("node {} does not answer", peer.name)),
+        }
+    });
+    let (mut nodes, mut reports) = (Vec::new(), Vec::new());
+    for (peer, report) in plan.cluster.nodes.iter().zip(join_all(asked).await) {
+        let (trail_bytes, problems) = match report {
+            Err(problem) => (None, vec![problem]),
+            Ok(NodeReport { trail_bytes, mut problems, config_digest, sites }) => {
+                if config_digest != own_digest {
+                    problems.push(format!("its sites or tables differ from node {}'s", node.name));
+                }
+                reports.extend(sites);
+                (Some(trail_bytes), problems)
+            }
+        };
+        let (name, peer) = (peer.name.clone(), peer.peer.clone());
+        nodes.push(NodeStatus {
+            name,
+            peer,
+            reachable: trail_bytes.is_some(),
+            trail_bytes,
+            problems,
+        });
+    }
+    let report_of = |site: &str| reports.iter().find(|report| report.status.name == site);
+    let names = || plan.cluster.sites.iter().map(|site| site.name.as_str());
+    let sites = names().map(|site| match report_of(site) {
+        Some(report) => report.status.clone(),
+        None => {
+            let node = plan.holder(site).unwrap_or_default().to_owned();
+            SiteStatus { name: site.to_owned(), node, ..SiteStatus::default() }
+        }
+    });
+    let mut links = Vec::new();
+    for from in names() {
+        for to in names().filter(|to| *to != from) {
+            links.push(link(node, (from, report_of(from)), (to, report_of(to))));
+        }
+    }
+    let (cluster, config_version) = (plan.cluster.name.clone(), plan.config_version);
+    Status { cluster, config_version, nodes, sites: sites.collect(), links: join_all(links).await }
+}
+
+async fn link(
+    node: &Arc<Node>,
+    (from, source): (&str, Option<&SiteReport>),
+    (to, target): (&str, Option<&SiteReport>),
+) -> LinkStatus {
+    let reported = target.and_then(|target| target.links.iter().find(|link| link.0.from == from));
+    let Some((link, frontier)) = reported.cloned() else {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        return LinkStatus { from, to, state: LinkState::Unknown, detail: None, lag_seconds: None };
+    };
+    let oldest = match source.zip(frontier) {
+        None => None,
+        Some((source, frontier)) if source.last_change <= frontier => Some(None),
+        Some((_, clock)) => {
+            let oldest = ask_site(node, from, SiteRequest::FirstChangeAfter { clock });
+            tokio::time::timeout(ANSWER_TIMEOUT, oldest).await.ok().and_then(Result::ok)
+        }
+    };
+    LinkStatus { lag_seconds: oldest.map(lag_seconds), ..link }
+}

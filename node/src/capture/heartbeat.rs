@@ -1,0 +1,46 @@
+//! Heartbeats tell other sites that nothing earlier will come from here, which lets their
+//! watermarks rise. One is written only when a change is waiting for that.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use toklat_converge::Fault;
+use toklat_protocol::Clock;
+
+use crate::admin::api::RoleState;
+use crate::daemon::role::Backoff;
+use crate::daemon::{HeldSite, Node};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub async fn keep_beating(node: &Node, site: &HeldSite) -> Infallible {
+    let mut backoff = Backoff::new();
+    loop {
+        // Capture reports a database that is in trouble.
+        let Err(fault) = beat(node, site).await;
+        tracing::debug!(site = site.name, "no heartbeat: {fault}");
+        backoff.wait().await;
+    }
+}
+
+async fn beat(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
+    let mut health = site.health.subscribe();
+    let mut capture_runs = async || {
+        health.wait_for(|health| health.capture.state == RoleState::Running).await.ok();
+    };
+    capture_runs().await;
+    let mut session = site.database.session().await?;
+    let (mut announced, mut last_beat) = (Clock::ZERO, Instant::now());
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        capture_runs().await;
+        let last_change = node.trails.all().iter().map(|trail| trail.last_change()).max();
+        let last_change = last_change.unwrap_or_default();
+        let is_owed = last_change > announced.max(site.trail.trail.extent().end());
+        let idle_limit = *site.idle_heartbeat.borrow();
+        if is_owed || idle_limit.is_some_and(|limit| last_beat.elapsed() >= limit) {
+            session.heartbeat(last_change).await?;
+            (announced, last_beat) = (last_change, Instant::now());
+        }
+    }
+}

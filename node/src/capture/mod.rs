@@ -1,0 +1,76 @@
+//! The capture role: a site's log goes through the stamper into its trail.
+//!
+//! Records are handed on before they are fsynced. That is safe because the trail is a function of
+//! the log: what a power cut takes is captured again, the same, since the database keeps its log
+//! until enough nodes have the trail on disk.
+
+mod heartbeat;
+mod release;
+mod visibility;
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use toklat_converge::{Fault, Settled, Stamper};
+use toklat_protocol::{Chunk, LogPosition};
+
+pub use heartbeat::keep_beating;
+use release::Releases;
+use visibility::Visibility;
+
+use crate::admin::api::RoleStatus;
+use crate::daemon::role::Role;
+use crate::daemon::{HeldSite, Node, trail_fault};
+
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub async fn run(node: &Node, site: &HeldSite) -> Infallible {
+    Role::Capture.supervise(node, site, async || capture(node, site).await).await
+}
+
+async fn capture(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
+    let held = &site.trail;
+    let mut appender = held.trail.appender().map_err(trail_fault)?;
+    let mut append = |chunks: Vec<Chunk>| {
+        chunks.iter().try_for_each(|chunk| held.append(&mut appender, chunk)).map_err(trail_fault)
+    };
+    let trail_end = held.trail.extent().written.as_deref().cloned();
+    let (mut log, start) = site.database.log(trail_end).await?;
+    site.idle_heartbeat.send_replace(log.idle_heartbeat());
+    site.settled.send_replace(Settled::default());
+    let mut stamper = Stamper::resume(site.origin, start);
+    let (mut visibility, mut releases) = (Visibility::default(), Releases::default());
+    let captured = metrics::counter!("toklat_captured_changes_total", "site" => site.name.clone());
+    loop {
+        log.read(&mut stamper, visibility.next_look().map_or(PATIENCE, |d| d.min(PATIENCE)))
+            .await?;
+        if stamper.is_in_transaction() {
+            append(stamper.cut_full_chunks())?;
+        } else if stamper.reached() != *site.settled.borrow() {
+            let invisible = log.vouch(stamper.unchecked_ids()).await?;
+            append(stamper.finish_record(invisible))?;
+            if let Some(settled) = visibility.look(stamper.reached(), stamper.unchecked_ids()) {
+                site.settled.send_replace(settled);
+            }
+        }
+        captured.increment(stamper.take_change_count());
+        if let Some(position) = releasable(node, site, &mut releases) {
+            log.release(position).await?;
+        }
+        Role::Capture.report(site, RoleStatus::running());
+        // A log that always has more must not keep a pause or a shutdown from being noticed.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn releasable(node: &Node, site: &HeldSite, releases: &mut Releases) -> Option<LogPosition> {
+    let durable = site.trail.trail.extent().durable?;
+    let copied = site.trail.copied_through(node.control.plan().cluster.trail_copies - 1);
+    let position = releases.advance(&durable, copied, Instant::now());
+    let is_short = releases.is_short_of_copies(copied);
+    if site.is_short_of_copies.swap(is_short, Ordering::Relaxed) != is_short && is_short {
+        tracing::warn!(site = site.name, "fewer than trail_copies nodes hold the latest changes");
+    }
+    position
+}

@@ -1,0 +1,81 @@
+//! What the roles of one site share with each other, and with operators.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify, mpsc, watch};
+use toklat_converge::Settled;
+use toklat_protocol::{Frontiers, Origin};
+use toklat_site::{Finding, Site};
+
+use super::HeldTrail;
+use crate::admin::api::{RoleState, RoleStatus};
+use crate::apply::Errand;
+
+const MOST_WAITING_ERRANDS: usize = 16;
+
+pub struct HeldSite {
+    pub name: String,
+    pub origin: Origin,
+    pub database: Arc<dyn Site>,
+    pub trail: Arc<HeldTrail>,
+    pub health: watch::Sender<Health>,
+    pub settled: watch::Sender<Settled>,
+    /// How often the open log needs a heartbeat even when nothing happens.
+    pub idle_heartbeat: watch::Sender<Option<Duration>>,
+    /// `None` until apply has read the site's progress.
+    pub applied: watch::Sender<Option<Applied>>,
+    /// The database has been let forget changes that too few nodes hold.
+    pub is_short_of_copies: AtomicBool,
+    /// A role has met something that setting the site up again might mend.
+    pub needs_a_look: Notify,
+    pub errands: mpsc::Sender<Errand>,
+    pub errand_inbox: Mutex<mpsc::Receiver<Errand>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Health {
+    pub server: Option<String>,
+    pub findings: Vec<Finding>,
+    /// Why capture and apply cannot start yet. Once `None`, it stays so.
+    pub unprepared: Option<RoleStatus>,
+    /// Why the last set-up of a site that is running did not finish.
+    pub setup_problem: Option<String>,
+    pub capture: RoleStatus,
+    pub apply: RoleStatus,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Applied {
+    pub frontiers: Frontiers,
+    pub parked: u64,
+}
+
+impl HeldSite {
+    pub fn new(database: Arc<dyn Site>, trail: Arc<HeldTrail>) -> HeldSite {
+        let starting = RoleStatus { state: RoleState::Starting, detail: None };
+        let (errands, errand_inbox) = mpsc::channel(MOST_WAITING_ERRANDS);
+        HeldSite {
+            name: trail.site.clone(),
+            origin: trail.origin,
+            database,
+            trail,
+            health: watch::Sender::new(Health {
+                server: None,
+                findings: Vec::new(),
+                unprepared: Some(starting.clone()),
+                setup_problem: None,
+                capture: starting.clone(),
+                apply: starting,
+            }),
+            settled: watch::Sender::default(),
+            idle_heartbeat: watch::Sender::default(),
+            applied: watch::Sender::default(),
+            is_short_of_copies: AtomicBool::new(false),
+            needs_a_look: Notify::new(),
+            errands,
+            errand_inbox: Mutex::new(errand_inbox),
+        }
+    }
+}

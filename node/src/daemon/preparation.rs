@@ -1,0 +1,64 @@
+//! Sets a site up, and keeps its catalog in step with its tables and the configuration.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use toklat_converge::Fault;
+use toklat_site::{Finding, Severity};
+
+use super::role::Backoff;
+use super::{HeldSite, Node};
+use crate::admin::api::RoleStatus;
+use crate::sites;
+
+const INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn keep_prepared(node: &Node, site: &HeldSite) -> Infallible {
+    let mut backoff = Backoff::new();
+    let mut plans = node.control.watch();
+    loop {
+        plans.mark_unchanged();
+        let result = prepare(node, site).await;
+        // A table that cannot be added yet must not hold up those that replicate already.
+        let was_set_up = site.trail.trail.extent().written.is_some();
+        let can_run = result.is_ok() || (result == Err(Fault::Contention) && was_set_up);
+        site.health.send_modify(|health| {
+            let problem = result.as_ref().err();
+            health.setup_problem = problem.map(Fault::to_string);
+            health.unprepared = match problem.filter(|_| !can_run && health.unprepared.is_some()) {
+                Some(fault) => Some(RoleStatus::after(fault)),
+                None => None,
+            };
+        });
+        backoff.wait().await;
+        if result.is_ok() {
+            tokio::select! {
+                () = tokio::time::sleep(INTERVAL) => {}
+                () = site.needs_a_look.notified() => {}
+                _ = plans.changed() => {}
+            }
+        }
+    }
+}
+
+async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
+    let plan = node.control.plan();
+    let database = &*site.database;
+    let (survey, catalog) = sites::examine(database, &plan.cluster, plan.config_version).await?;
+    let blockers = survey.findings.iter().filter(|finding| finding.severity == Severity::Blocker);
+    let blockers: Vec<String> = blockers.map(Finding::to_string).collect();
+    site.health.send_modify(|health| {
+        for finding in survey.findings.iter().filter(|new| !health.findings.contains(new)) {
+            match finding.severity {
+                Severity::Warning => tracing::debug!(site = site.name, "{finding}"),
+                _ => tracing::warn!(site = site.name, "{finding}"),
+            }
+        }
+        health.server = Some(survey.server);
+        health.findings = survey.findings;
+    });
+    if !blockers.is_empty() {
+        return Err(Fault::Stopped(blockers.join("\n")));
+    }
+    database.prepare(&catalog).await
+}

@@ -1,0 +1,12 @@
+//! The `toklat` binary: the roles wired to I/O, and the commands that operate them.
+
+mod admin;
+mod apply;
+mod capture;
+pub mod cli;
+mod control;
+mod daemon;
+mod failure;
+mod net;
+mod propagation;
+mod sites;

@@ -1,0 +1,35 @@
+//! From a site's entry in the configuration to its database and its catalog.
+
+mod catalog;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use toklat_cluster_config::{Cluster, Location, SiteUrl};
+use toklat_converge::Fault;
+use toklat_postgres::PostgresSite;
+use toklat_protocol::{Catalog, TableName};
+use toklat_site::{Site, SiteName, Survey};
+use toklat_sqlite::SqliteSite;
+
+/// Expands the URL, but does not connect. `dir` is the folder of the configuration file.
+pub fn open(name: SiteName, url: &SiteUrl, dir: &Path) -> Result<Arc<dyn Site>, Fault> {
+    Ok(match url.resolve(dir).map_err(|error| Fault::Stopped(error.to_string()))? {
+        Location::Postgres(url) => Arc::new(PostgresSite::new(&url, name)?),
+        Location::Sqlite(path) => Arc::new(SqliteSite::new(path, name)),
+    })
+}
+
+/// Surveys a site and derives the catalog that it should have. The survey's findings include
+/// those about the configuration's fit to the tables, and are sorted by severity.
+pub async fn examine(
+    site: &dyn Site,
+    cluster: &Cluster,
+    config_version: u64,
+) -> Result<(Survey, Catalog), Fault> {
+    let is_wanted = |names: &[TableName]| catalog::settings(cluster, names).is_some();
+    let mut survey = site.survey(&is_wanted).await?;
+    let catalog = catalog::derive(cluster, config_version, &survey.tables, &mut survey.findings);
+    survey.findings.sort_by_key(|finding| finding.severity);
+    Ok((survey, catalog))
+}
