@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use toklat_protocol::{Frontiers, OnDelete, Row, TableName, TableRules, Value};
+use toklat_protocol::{Frontiers, OnDelete, Row, TableName, Value};
 
 use super::*;
 

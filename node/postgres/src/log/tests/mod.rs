@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use toklat_converge::{Fault, Mark, Stamper};
 use toklat_protocol::{
-    Catalog, Checkpoint, Chunk, Clock, Marker, Origin, Stored, Transaction, decode_record,
+    Catalog, Checkpoint, Chunk, Clock, Marker, Origin, Stored, TableRules, Transaction,
+    decode_record,
 };
 use toklat_servers::Postgres;
-use toklat_site::{Log, SiteName};
+use toklat_site::{Log, Site, SiteName};
 
+use crate::PostgresSite;
 use crate::connect::Connector;
 
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -33,31 +35,10 @@ impl<'a> Database<'a> {
     async fn new(server: &'a Postgres, name: &'static str, schema: &str) -> Database<'a> {
         server.create_database(name);
         server.sql(name, schema);
-        let catalog = hex::encode(Catalog::default().to_bytes());
-        let with = if server.major_version() >= 18 {
-            "WITH (publish_generated_columns = stored)"
-        } else {
-            ""
-        };
-        server.sql(name, &format!(r"
-            CREATE SCHEMA toklat;
-            CREATE TABLE toklat.marker (id int PRIMARY KEY, number bigint, body bytea);
-            CREATE TABLE toklat.progress (id int PRIMARY KEY, version bigint, state bytea);
-            CREATE TABLE toklat.catalog (number bigint PRIMARY KEY, body bytea);
-            CREATE TABLE toklat.tagged (tag text PRIMARY KEY);
-            CREATE TABLE toklat.site (id int PRIMARY KEY, layout int, cluster text, site text,
-                identity bigint, slot text, origin text, start_position pg_lsn, start_catalog bigint);
-            INSERT INTO toklat.marker VALUES (1, 0);
-            INSERT INTO toklat.progress VALUES (1, 0);
-            INSERT INTO toklat.catalog VALUES (1, '\x{catalog}');
-            CREATE PUBLICATION toklat
-                FOR TABLE toklat.marker, toklat.progress, toklat.catalog, toklat.tagged {with};
-            SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', relid::regclass),
-                format('ALTER PUBLICATION toklat ADD TABLE %s', relid::regclass)
-            FROM pg_stat_user_tables WHERE schemaname <> 'toklat' \gexec
-            SELECT lsn FROM pg_create_logical_replication_slot('{name}', 'pgoutput') \gset
-            INSERT INTO toklat.site VALUES (1, 1, 'tests', '{name}', 7, '{name}', 'toklat_{name}', :'lsn', 1);
-        "));
+        let site = PostgresSite::new(&server.url(name), site_name(name)).unwrap();
+        let tables = site.survey(&|_| true).await.unwrap().tables;
+        let tables = tables.into_iter().map(|table| (table.name, TableRules::default())).collect();
+        site.prepare(&Catalog { tables, ..Catalog::default() }).await.unwrap();
         let slot = server.sql(name, "SELECT slot FROM toklat.site");
         Database { server, name, slot }
     }
