@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use toklat_protocol::{Origin, Stamp, Transaction};
 
-use crate::attempt::{Attempt, Manner, Report, Work, watermark};
+use crate::attempt::{Attempt, Manner, Work};
 use crate::backlog::lacking;
 use crate::binding::Binder;
 use crate::fault::Interrupt;
 use crate::history::TableHistory;
 use crate::memory::{Memory, Missing};
-use crate::{Fault, Mark, Parked, Progress, Trails, Writer};
+use crate::{Fault, Mark, Parked, Progress, Report, Trails, Writer};
 
 /// How one call of [`Applier::step`] ended, and so when to make the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -184,6 +184,13 @@ impl Applier {
             true => Ok(Step::Again),
             false => self.commit_somehow(writer, trails, &work).await,
         };
+        let may_form_a_cycle = work.apply.iter().flat_map(|t| &t.lcrs).nth(1).is_some();
+        let result = match result {
+            Err(Interrupt::Fault(Fault::Refused(_))) if may_form_a_cycle => {
+                self.rewrite(writer, trails, &work).await
+            }
+            result => result,
+        };
         let step = match (result, &parked[..]) {
             (Err(Interrupt::Fault(Fault::Refused(error))), [only]) if is_retry => {
                 if error == only.error {
@@ -217,6 +224,23 @@ impl Applier {
         match self.commit(writer, trails, work.clone(), Manner::Netted).await {
             Err(Interrupt::Fault(Fault::Refused(_))) if can_be_sliced => {
                 self.commit(writer, trails, work.clone(), Manner::Sliced).await
+            }
+            result => result,
+        }
+    }
+
+    /// The last resort for parked transactions: later changes to their rows can leave unique values
+    /// in a cycle, which no order of updates resolves.
+    async fn rewrite(
+        &mut self,
+        writer: &mut dyn Writer,
+        trails: &mut dyn Trails,
+        work: &Work,
+    ) -> Result<Step, Interrupt> {
+        let manner = |is_trial| Manner::Rewritten { is_trial };
+        match self.commit(writer, trails, work.clone(), manner(true)).await {
+            Err(Interrupt::Replan) => {
+                self.commit(writer, trails, work.clone(), manner(false)).await
             }
             result => result,
         }
@@ -264,7 +288,9 @@ impl Applier {
     }
 
     /// Has these parked transactions tried again: together at first, since one may mend another.
-    pub fn retry(&mut self, stamps: Vec<Stamp>) {
+    pub fn retry(&mut self, mut stamps: Vec<Stamp>) {
+        stamps.sort_unstable();
+        stamps.dedup();
         self.errands.push_back(Errand::Retry(stamps));
     }
 
@@ -315,5 +341,5 @@ fn is_worth_a_commit(
         after.frontiers.raise(heartbeat.origin, heartbeat.clock);
     }
     let last_change = after.last_changes.highest().max(trails.settled().last_change);
-    after.watermark < last_change && watermark(&after, memory, sites) > after.watermark
+    after.watermark < last_change && memory.watermark(&after, sites) > after.watermark
 }

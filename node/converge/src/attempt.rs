@@ -8,16 +8,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use toklat_protocol::{Clock, Marker, Origin, Stamp, Stored, Transaction, pack_transaction};
+use toklat_protocol::{Marker, Origin, Stamp, Transaction};
 
+use crate::batch::{Tables, touched_tables};
 use crate::binding::{Binder, Effect, Purpose};
-use crate::claim::{claim_keys, write_keyless};
-use crate::conflict::{Collision, Conflict, ConflictKind};
+use crate::claim::{claim_keys, vacate_keys, write_keyless};
 use crate::fault::Interrupt;
-use crate::memory::{Memory, stamps};
+use crate::memory::Memory;
 use crate::plan::TablePlan;
 use crate::replay::Order;
-use crate::{Commit, Fault, Parked, ParkedRow, Progress, TableId, Trails, Writer};
+use crate::{Commit, Fault, Parked, Report, TableId, Trails, Writer};
 
 /// An application that keeps inserting and deleting one key could otherwise hold apply for ever.
 const MOST_BARRIERS: usize = 6;
@@ -41,17 +41,10 @@ pub(crate) enum Manner {
     /// One transaction, cut into ever smaller runs where the database refuses one. Netting can
     /// invent a violation, as when two unique values swap; the source's own order cannot.
     Sliced,
-}
-
-/// What a commit did.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Report {
-    /// Per origin, the transactions and the LCRs applied.
-    pub applied: BTreeMap<Origin, (u64, u64)>,
-    pub parked: u64,
-    pub conflicts: BTreeMap<(String, ConflictKind), u64>,
-    /// Per table, the conflicts that `delta` settled without loss. They are not logged.
-    pub merges: BTreeMap<String, u64>,
+    /// Rows that change are deleted and inserted again, which no unique constraint refuses unless
+    /// the result itself breaks it. A statement that waited for such a row would miss it, so this
+    /// locks the tables; a trial does not, and ends in [`Interrupt::Replan`] if it would succeed.
+    Rewritten { is_trial: bool },
 }
 
 pub(crate) struct Attempt<'a> {
@@ -63,14 +56,6 @@ pub(crate) struct Attempt<'a> {
     pub sites: &'a BTreeMap<Origin, String>,
     /// Lock whole tables, which ends a fight over rows.
     pub locks_tables: bool,
-}
-
-/// The tables of a batch, in the order that the source touched them: applications that all take
-/// their locks in one order then never deadlock with apply.
-struct Tables {
-    plans: Vec<TablePlan>,
-    /// By `TableId`, the index in `plans`.
-    slots: Vec<usize>,
 }
 
 impl Attempt<'_> {
@@ -100,6 +85,7 @@ impl Attempt<'_> {
         let touched = touched_tables(&effects, self.memory.history.len());
         self.locks_tables &= has_changes;
         self.locks_tables |= touched.iter().any(|(_, truncate)| truncate.is_some());
+        self.locks_tables |= manner == Manner::Rewritten { is_trial: false };
         if has_changes {
             self.memory.absorb(self.binder, self.trails)?;
         }
@@ -123,9 +109,19 @@ impl Attempt<'_> {
                 self.claim(&mut tables).await?;
             }
             Manner::Sliced => self.claim_in_slices(&mut tables, &mut work, debts).await?,
+            Manner::Rewritten { is_trial } => {
+                tables.add(effects, debts);
+                for plan in &mut tables.plans {
+                    vacate_keys(self.writer, plan, &self.memory.history[plan.id]).await?;
+                }
+                self.claim(&mut tables).await?;
+                if is_trial {
+                    return Err(Interrupt::Replan);
+                }
+            }
         }
         self.settle(&mut tables, &barrier, has_changes).await?;
-        Ok(self.conclude(tables, work, progress))
+        Ok(self.conclude(tables.plans, work, progress))
     }
 
     fn bind(
@@ -263,147 +259,4 @@ impl Attempt<'_> {
         }
         Ok(())
     }
-
-    fn conclude(self, tables: Tables, work: Work, mut progress: Progress) -> (Commit, Report) {
-        let mut report = Report::default();
-        let mut commit = Commit::default();
-        let memory = self.memory;
-        for transaction in &work.apply {
-            let parked: usize = work.park.iter().map(|part| part.transaction.lcrs.len()).sum();
-            let (transactions, changes) = report.applied.entry(transaction.origin).or_default();
-            *transactions += 1;
-            *changes += (transaction.lcrs.len() - parked) as u64;
-        }
-        for stamp in &work.unpark {
-            if let Some(left) = memory.parked.remove(stamp).filter(|_| work.apply.is_empty()) {
-                progress.discarded.extend(stamps(&left.transaction));
-            }
-        }
-        for parked in work.park {
-            let (transaction, stamp) = (&parked.transaction, parked.transaction.stamp());
-            commit.park.push(ParkedRow {
-                stamp,
-                error: parked.error.clone(),
-                origin_name: name_of(self.sites, stamp.origin),
-                changes: transaction.lcrs.len() as u64,
-                packed: pack_transaction(transaction),
-            });
-            report.parked += u64::from(!work.pass.is_empty());
-            memory.parked.insert(stamp, parked);
-        }
-        commit.unpark = work.unpark;
-        commit.unpark.retain(|stamp| !memory.parked.contains_key(stamp));
-
-        progress.watermark = watermark(&progress, memory, self.sites);
-        progress.absorbed = memory.absorbed;
-        progress.discarded.retain(|stamp| stamp.clock > progress.watermark);
-        let last_local_change = self.trails.settled().last_change;
-        for plan in tables.plans {
-            let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
-            let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
-            progress.owed_removals.extend(missed.map(|row| table.identify(row.as_bytes())));
-            let (collisions, merges) =
-                plan.finish(history, progress.watermark, &mut memory.base_writes);
-            if merges > 0 {
-                report.merges.insert(table.name.to_string(), merges);
-            }
-            let last_changes = progress.last_changes.iter();
-            let suspects: Vec<_> = last_changes.chain([(memory.site, last_local_change)]).collect();
-            commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
-        }
-        if memory.parked.is_empty() {
-            progress.owed_removals.clear();
-        }
-        for conflict in &commit.conflicts {
-            *report.conflicts.entry((conflict.table.clone(), conflict.kind)).or_default() += 1;
-        }
-        if progress.watermark > memory.progress.watermark {
-            for history in &mut memory.history {
-                history.prune(progress.watermark, &mut memory.base_writes);
-            }
-        }
-        commit.bases = std::mem::take(&mut memory.base_writes).into_iter().collect();
-        commit.progress = progress.to_bytes();
-        memory.backlog.advance(&progress.frontiers);
-        memory.progress = progress;
-        memory.version += 1;
-        (commit, report)
-    }
-}
-
-impl Tables {
-    /// A retried insert of a keyless row is cancelled by a delete that missed that row earlier.
-    fn add(&mut self, effects: Vec<(TableId, Effect)>, debts: &mut Vec<[u8; 16]>) {
-        for (table, effect) in effects {
-            if let Effect::Keyless(change) = &effect
-                && let Some(row) = change.new.as_ref().filter(|_| !debts.is_empty())
-                && let id = change.rules.table.identify(row.as_bytes())
-                && let Some(debt) = debts.iter().position(|debt| *debt == id)
-            {
-                debts.swap_remove(debt);
-                continue;
-            }
-            self.plans[self.slots[table]].add(effect);
-        }
-    }
-}
-
-/// Each table with its last TRUNCATE, in the order of first use.
-fn touched_tables(effects: &[(TableId, Effect)], count: usize) -> Vec<(TableId, Option<Order>)> {
-    let mut touched: Vec<(TableId, Option<Order>)> = Vec::new();
-    let mut slots = vec![None; count];
-    for (table, effect) in effects {
-        let slot = *slots[*table].get_or_insert_with(|| {
-            touched.push((*table, None));
-            touched.len() - 1
-        });
-        if let Effect::Truncate(order) = effect {
-            touched[slot].1 = touched[slot].1.max(Some(*order));
-        }
-    }
-    touched
-}
-
-/// The lowest frontier, but below every parked transaction, which must still find its place.
-pub(crate) fn watermark(
-    progress: &Progress,
-    memory: &Memory,
-    sites: &BTreeMap<Origin, String>,
-) -> Clock {
-    let peers = sites.keys().filter(|origin| **origin != memory.site);
-    let frontiers = peers.map(|origin| progress.frontiers.get(*origin));
-    let below_parked = memory.parked.keys().next().map(|stamp| stamp.clock.previous());
-    frontiers.chain(below_parked).min().unwrap_or_default().max(progress.watermark)
-}
-
-fn name_of(sites: &BTreeMap<Origin, String>, origin: Origin) -> String {
-    sites.get(&origin).cloned().unwrap_or_else(|| origin.to_string())
-}
-
-/// Where history no longer says who wrote a row, it was one of the `suspects`: the sites with a
-/// last change that the conflicting transaction had not seen.
-fn describe(
-    collisions: Vec<Collision>,
-    batch: &[Rc<Transaction>],
-    suspects: &[(Origin, Clock)],
-    sites: &BTreeMap<Origin, String>,
-) -> Vec<Conflict> {
-    if collisions.is_empty() {
-        return Vec::new();
-    }
-    let by_end: BTreeMap<_, _> = batch.iter().map(|t| ((t.origin, t.clock), &t.seen)).collect();
-    let describe = |collision: Collision| {
-        let Order { origin, clock, .. } = collision.change.order;
-        let seen = by_end.range((origin, clock)..=(origin, Clock(u64::MAX))).next();
-        let unseen = suspects.iter().filter(|&&(suspect, last)| {
-            suspect != origin && last > seen.map_or(Clock::ZERO, |(_, seen)| seen.get(suspect))
-        });
-        let row_origins = match (collision.row_origin, collision.kind) {
-            (_, ConflictKind::Drift) => Vec::new(),
-            (Some(writer), _) => vec![name_of(sites, writer)],
-            (None, _) => unseen.map(|(suspect, _)| name_of(sites, *suspect)).collect(),
-        };
-        collision.describe(name_of(sites, origin), row_origins)
-    };
-    collisions.into_iter().map(describe).collect()
 }

@@ -77,15 +77,48 @@ pub(crate) async fn claim_keys(
     }
     written.into_iter().for_each(|index| plan.keys[index].written());
     if to_read.iter().any(|&index| plan.keys[index].is_held) {
-        let problem = "a locked row could not be written; a trigger or a rule may prevent it";
-        return Err(Fault::Refused(problem.to_owned()));
+        return Err(unwritable());
     }
-    if !to_read.is_empty() {
-        let samples: Vec<&Row> = to_read.iter().filter_map(|&i| plan.keys[i].sample()).collect();
-        let rows = writer.lock(plan.id, &samples).await?;
-        to_read.into_iter().zip(rows).for_each(|(index, row)| plan.read(index, row, history));
-    }
+    read_keys(writer, plan, history, &to_read).await?;
     Ok(pending)
+}
+
+/// Deletes each pending key's row if it is to change, which leaves the claim only inserts. Every
+/// unique value is then given up before any is taken.
+pub(crate) async fn vacate_keys(
+    writer: &mut dyn Writer,
+    plan: &mut TablePlan,
+    history: &TableHistory,
+) -> Result<(), Fault> {
+    let mut pending = plan.take_pending(history);
+    read_keys(writer, plan, history, &pending).await?;
+    pending.retain(|&index| plan.keys[index].present != *plan.keys[index].wanted());
+    let rows: Vec<Row> = pending.iter().filter_map(|&i| plan.keys[i].present.take()).collect();
+    let rows: Vec<&Row> = rows.iter().collect();
+    if !rows.is_empty() && !writer.delete(plan.id, &rows, Guard::Key).await?.is_empty() {
+        return Err(unwritable());
+    }
+    plan.reconsider(&pending);
+    Ok(())
+}
+
+async fn read_keys(
+    writer: &mut dyn Writer,
+    plan: &mut TablePlan,
+    history: &TableHistory,
+    keys: &[usize],
+) -> Result<(), Fault> {
+    if !keys.is_empty() {
+        let samples: Vec<&Row> = keys.iter().filter_map(|&i| plan.keys[i].sample()).collect();
+        let rows = writer.lock(plan.id, &samples).await?;
+        keys.iter().zip(rows).for_each(|(&index, row)| plan.read(index, row, history));
+    }
+    Ok(())
+}
+
+fn unwritable() -> Fault {
+    let problem = "a locked row could not be written; a trigger or a rule may prevent it";
+    Fault::Refused(problem.to_owned())
 }
 
 /// Writes the changes to keyless rows that the plan has gained, as changes to a multiset.

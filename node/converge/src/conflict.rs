@@ -17,6 +17,8 @@ pub enum ConflictKind {
     DeleteMissing,
     /// The row was not what its own history says: something wrote it unseen by capture.
     Drift,
+    /// A later TRUNCATE, whose site had not seen the change, had emptied the table already.
+    Truncated,
 }
 
 impl ConflictKind {
@@ -28,6 +30,7 @@ impl ConflictKind {
             ConflictKind::DeleteChanged => "delete_changed",
             ConflictKind::DeleteMissing => "delete_missing",
             ConflictKind::Drift => "drift",
+            ConflictKind::Truncated => "truncated",
         }
     }
 }

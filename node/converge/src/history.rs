@@ -25,8 +25,8 @@ struct Entry {
     change: Change,
     /// The row after this change, so that a rewind replays only what follows the newcomer.
     after: Image,
-    /// Its conflict has been counted, so a rewind does not count it again.
-    conflicted: bool,
+    /// The fingerprint of its verdict. A rewind reports a conflict again only if that changes.
+    verdict: u64,
 }
 
 #[derive(Debug)]
@@ -67,10 +67,10 @@ impl KeyHistory {
 
     fn insert(&mut self, changes: &[Change]) {
         let rewound = self.entries.split_off(self.rewind_point(changes));
-        for (change, conflicted) in interleave(rewound.iter(), changes) {
+        for (change, _) in interleave(rewound.iter(), changes) {
             let (after, verdict) = change.replay_on(self.row());
-            let conflicted = conflicted || verdict != Verdict::Clean;
-            self.entries.push_back(Entry { change: change.clone(), after, conflicted });
+            let verdict = verdict.fingerprint(self.row(), &change.rules.table);
+            self.entries.push_back(Entry { change: change.clone(), after, verdict });
         }
     }
 
@@ -101,11 +101,13 @@ pub(crate) fn preview(history: Option<&KeyHistory>, found: &Image, changes: &[Ch
     let mut writers = Writers::default();
     entries.range(start.saturating_sub(LOOK_BACK)..start).for_each(|e| writers.note(&e.change));
     let mut outcome = Outcome { row: row.clone(), ..Outcome::default() };
-    for (change, conflicted) in interleave(entries.range(start..), changes) {
+    for (change, reported) in interleave(entries.range(start..), changes) {
         let (result, verdict) = change.replay_on(&outcome.row);
+        let is_news = reported
+            .is_none_or(|known| known != verdict.fingerprint(&outcome.row, &change.rules.table));
         match verdict {
-            Verdict::Merged if !conflicted => outcome.merges += 1,
-            Verdict::Conflict(kind, decisions) if !conflicted => {
+            Verdict::Merged if is_news => outcome.merges += 1,
+            Verdict::Conflict(kind, decisions) if is_news => {
                 outcome.collisions.push(Collision {
                     kind,
                     decisions,
@@ -123,16 +125,16 @@ pub(crate) fn preview(history: Option<&KeyHistory>, found: &Image, changes: &[Ch
     outcome
 }
 
-/// Merges two ordered runs. Each change comes with whether its conflict has been counted.
+/// Merges two ordered runs. A known change comes with the fingerprint of its verdict so far.
 fn interleave<'a>(
     known: impl Iterator<Item = &'a Entry>,
     new: &'a [Change],
-) -> impl Iterator<Item = (&'a Change, bool)> {
+) -> impl Iterator<Item = (&'a Change, Option<u64>)> {
     let (mut known, mut new) = (known.peekable(), new.iter().peekable());
     std::iter::from_fn(move || {
         match known.next_if(|entry| new.peek().is_none_or(|c| entry.change.order < c.order)) {
-            Some(entry) => Some((&entry.change, entry.conflicted)),
-            None => new.next().map(|change| (change, false)),
+            Some(entry) => Some((&entry.change, Some(entry.verdict))),
+            None => new.next().map(|change| (change, None)),
         }
     })
 }

@@ -10,8 +10,10 @@
 mod applier;
 mod attempt;
 mod backlog;
+mod batch;
 mod binding;
 mod claim;
+mod conclusion;
 mod conflict;
 mod fault;
 mod groups;
@@ -27,7 +29,7 @@ mod undo;
 mod writer;
 
 pub use applier::{Applier, Step};
-pub use attempt::Report;
+pub use conclusion::Report;
 pub use conflict::{Conflict, ConflictKind, Decision, Kept};
 pub use fault::Fault;
 pub use groups::derive_groups;

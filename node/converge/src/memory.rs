@@ -130,6 +130,14 @@ impl Memory {
         Ok(())
     }
 
+    /// The lowest frontier, but below every parked transaction, which must still find its place.
+    pub fn watermark(&self, progress: &Progress, sites: &BTreeMap<Origin, String>) -> Clock {
+        let peers = sites.keys().filter(|origin| **origin != self.site);
+        let frontiers = peers.map(|origin| progress.frontiers.get(*origin));
+        let below_parked = self.parked.keys().next().map(|stamp| stamp.clock.previous());
+        frontiers.chain(below_parked).min().unwrap_or_default().max(progress.watermark)
+    }
+
     /// Takes the site's own settled commits into history.
     ///
     /// This is put off until a peer's change needs it. Commits that the watermark passes before

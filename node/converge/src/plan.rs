@@ -85,6 +85,10 @@ pub(crate) struct TablePlan {
     floor: Option<Order>,
     /// The TRUNCATE is this batch's, so the plan starts from no rows and no history.
     is_cleared: bool,
+    /// The last TRUNCATE that the rows held before this batch.
+    truncated: Option<Order>,
+    /// Inserts and updates that arrived after that TRUNCATE, but precede it.
+    overtaken: Vec<Change>,
     revision: u64,
     checkpoint: Option<Checkpoint>,
 }
@@ -95,6 +99,7 @@ struct Checkpoint {
     keys: Vec<(usize, KeyPlan)>,
     keyless: usize,
     keyless_missed: usize,
+    overtaken: usize,
 }
 
 impl TablePlan {
@@ -110,6 +115,8 @@ impl TablePlan {
             keyless_missed: Vec::new(),
             floor: truncate.max(history.truncated()),
             is_cleared: truncate > history.truncated(),
+            truncated: history.truncated(),
+            overtaken: Vec::new(),
             revision: history.revision(),
             checkpoint: None,
         }
@@ -147,6 +154,11 @@ impl TablePlan {
                 changes.insert(changes.partition_point(|c| c.order < change.order), change);
             }
             Effect::Keyless(change) if Some(change.order) > self.floor => self.keyless.push(change),
+            Effect::Keyed(_, change) | Effect::Keyless(change)
+                if Some(change.order) < self.truncated && change.new.is_some() =>
+            {
+                self.overtaken.push(change);
+            }
             _ => {}
         }
     }
@@ -216,8 +228,12 @@ impl TablePlan {
     }
 
     pub fn begin_slice(&mut self) {
-        let (keyless, keyless_missed) = (self.keyless.len(), self.keyless_missed.len());
-        self.checkpoint = Some(Checkpoint { keys: Vec::new(), keyless, keyless_missed });
+        self.checkpoint = Some(Checkpoint {
+            keys: Vec::new(),
+            keyless: self.keyless.len(),
+            keyless_missed: self.keyless_missed.len(),
+            overtaken: self.overtaken.len(),
+        });
     }
 
     pub fn keep_slice(&mut self) {
@@ -231,6 +247,7 @@ impl TablePlan {
         self.keyless.truncate(checkpoint.keyless);
         self.keyless_written = checkpoint.keyless;
         self.keyless_missed.truncate(checkpoint.keyless_missed);
+        self.overtaken.truncate(checkpoint.overtaken);
     }
 
     /// Moves the written batch into history. Returns its conflicts and its number of merges.
@@ -260,6 +277,14 @@ impl TablePlan {
             decisions: vec![Decision::whole_row("no key", Kept::Both)],
             row: None,
             row_origin: None,
+            change,
+            result: None,
+        }));
+        collisions.extend(self.overtaken.into_iter().map(|change| Collision {
+            kind: ConflictKind::Truncated,
+            decisions: vec![Decision::whole_row("truncate", Kept::Row)],
+            row: None,
+            row_origin: self.truncated.map(|order| order.origin),
             change,
             result: None,
         }));

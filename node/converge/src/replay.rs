@@ -9,7 +9,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 use toklat_protocol::{Clock, Handler, OnDelete, Origin, Row, Value};
 
-use crate::binding::{Group, Rules};
+use crate::binding::{Group, Rules, Table};
 use crate::conflict::{ConflictKind, Decision, Kept};
 use crate::number::{self, Sum, equivalent};
 
@@ -40,6 +40,29 @@ pub(crate) enum Verdict {
     /// A conflict that `delta` settled with nothing lost.
     Merged,
     Conflict(ConflictKind, Vec<Decision>),
+}
+
+impl Verdict {
+    /// Differs whenever the conflict log would tell of another loss. `row` is what the change met.
+    pub fn fingerprint(&self, row: &Image, table: &Table) -> u64 {
+        let (kind, decisions) = match self {
+            Verdict::Clean => return 0,
+            Verdict::Merged => return 1,
+            Verdict::Conflict(kind, decisions) => (kind, decisions),
+        };
+        let mut bytes = vec![*kind as u8];
+        for decision in decisions {
+            bytes.push(decision.kept as u8);
+            let values = row.iter().flat_map(Row::values).zip(&table.columns);
+            for (column, (value, name)) in values.enumerate() {
+                if decision.columns.is_empty() || decision.columns.contains(name) {
+                    bytes.extend(column.to_le_bytes());
+                    value.encode(&mut bytes);
+                }
+            }
+        }
+        xxhash_rust::xxh3::xxh3_64(&bytes)
+    }
 }
 
 type Cells<'a> = SmallVec<[Value<'a>; 16]>;

@@ -80,7 +80,11 @@ impl Stamper {
         match marker {
             Marker::Barrier { announce, seen } => {
                 self.state.announced = self.state.announced.max(announce);
-                self.seen = Arc::new(seen);
+                // The barrier of an applier that crashed may land after its successor's.
+                let known = Arc::make_mut(&mut self.seen);
+                for (origin, clock) in seen.iter() {
+                    known.raise(origin, clock);
+                }
             }
             Marker::Heartbeat { announce } => {
                 self.state.announced = self.state.announced.max(announce);

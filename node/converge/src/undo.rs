@@ -32,7 +32,9 @@ pub async fn undo(
     }
     let result = reverse_all(writer, effects, tag).await;
     if result != Ok(true) {
-        writer.rollback().await?;
+        // The first fault is the one that names the cause.
+        let rolled_back = writer.rollback().await;
+        return result.and(rolled_back).map(|()| false);
     }
     result
 }

@@ -1,0 +1,130 @@
+//! What a written batch leaves behind: progress, history, the error queue and the conflict log.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use toklat_protocol::{Clock, Origin, Stored, Transaction, pack_transaction};
+
+use crate::attempt::{Attempt, Work};
+use crate::conflict::{Collision, Conflict, ConflictKind};
+use crate::memory::stamps;
+use crate::plan::TablePlan;
+use crate::replay::Order;
+use crate::{Commit, ParkedRow, Progress};
+
+/// What a commit did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Per origin, the transactions and the LCRs applied.
+    pub applied: BTreeMap<Origin, (u64, u64)>,
+    pub parked: u64,
+    pub conflicts: BTreeMap<(String, ConflictKind), u64>,
+    /// Per table, the conflicts that `delta` settled without loss. They are not logged.
+    pub merges: BTreeMap<String, u64>,
+}
+
+impl Attempt<'_> {
+    /// Moves memory ahead to the state that the returned commit gives the site.
+    pub fn conclude(
+        self,
+        plans: Vec<TablePlan>,
+        work: Work,
+        mut progress: Progress,
+    ) -> (Commit, Report) {
+        let mut report = Report::default();
+        let mut commit = Commit::default();
+        let memory = self.memory;
+        for transaction in &work.apply {
+            let parked: usize = work.park.iter().map(|part| part.transaction.lcrs.len()).sum();
+            let (transactions, changes) = report.applied.entry(transaction.origin).or_default();
+            *transactions += 1;
+            *changes += (transaction.lcrs.len() - parked) as u64;
+        }
+        for stamp in &work.unpark {
+            if let Some(left) = memory.parked.remove(stamp).filter(|_| work.apply.is_empty()) {
+                progress.discarded.extend(stamps(&left.transaction));
+            }
+        }
+        for parked in work.park {
+            let (transaction, stamp) = (&parked.transaction, parked.transaction.stamp());
+            commit.park.push(ParkedRow {
+                stamp,
+                error: parked.error.clone(),
+                origin_name: name_of(self.sites, stamp.origin),
+                changes: transaction.lcrs.len() as u64,
+                packed: pack_transaction(transaction),
+            });
+            report.parked += u64::from(!work.pass.is_empty());
+            memory.parked.insert(stamp, parked);
+        }
+        commit.unpark = work.unpark;
+        commit.unpark.retain(|stamp| !memory.parked.contains_key(stamp));
+
+        progress.watermark = memory.watermark(&progress, self.sites);
+        progress.absorbed = memory.absorbed;
+        progress.discarded.retain(|stamp| stamp.clock > progress.watermark);
+        let last_local_change = self.trails.settled().last_change;
+        for plan in plans {
+            let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
+            let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
+            progress.owed_removals.extend(missed.map(|row| table.identify(row.as_bytes())));
+            let (collisions, merges) =
+                plan.finish(history, progress.watermark, &mut memory.base_writes);
+            if merges > 0 {
+                report.merges.insert(table.name.to_string(), merges);
+            }
+            let last_changes = progress.last_changes.iter();
+            let suspects: Vec<_> = last_changes.chain([(memory.site, last_local_change)]).collect();
+            commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
+        }
+        if memory.parked.is_empty() {
+            progress.owed_removals.clear();
+        }
+        for conflict in &commit.conflicts {
+            *report.conflicts.entry((conflict.table.clone(), conflict.kind)).or_default() += 1;
+        }
+        if progress.watermark > memory.progress.watermark {
+            for history in &mut memory.history {
+                history.prune(progress.watermark, &mut memory.base_writes);
+            }
+        }
+        commit.bases = std::mem::take(&mut memory.base_writes).into_iter().collect();
+        commit.progress = progress.to_bytes();
+        memory.backlog.advance(&progress.frontiers);
+        memory.progress = progress;
+        memory.version += 1;
+        (commit, report)
+    }
+}
+
+fn name_of(sites: &BTreeMap<Origin, String>, origin: Origin) -> String {
+    sites.get(&origin).cloned().unwrap_or_else(|| origin.to_string())
+}
+
+/// Where history no longer says who wrote a row, it was one of the `suspects`: the sites with a
+/// last change that the conflicting transaction had not seen.
+fn describe(
+    collisions: Vec<Collision>,
+    batch: &[Rc<Transaction>],
+    suspects: &[(Origin, Clock)],
+    sites: &BTreeMap<Origin, String>,
+) -> Vec<Conflict> {
+    if collisions.is_empty() {
+        return Vec::new();
+    }
+    let by_end: BTreeMap<_, _> = batch.iter().map(|t| ((t.origin, t.clock), &t.seen)).collect();
+    let describe = |collision: Collision| {
+        let Order { origin, clock, .. } = collision.change.order;
+        let seen = by_end.range((origin, clock)..=(origin, Clock(u64::MAX))).next();
+        let unseen = suspects.iter().filter(|&&(suspect, last)| {
+            suspect != origin && last > seen.map_or(Clock::ZERO, |(_, seen)| seen.get(suspect))
+        });
+        let row_origins = match (collision.row_origin, collision.kind) {
+            (_, ConflictKind::Drift) => Vec::new(),
+            (Some(writer), _) => vec![name_of(sites, writer)],
+            (None, _) => unseen.map(|(suspect, _)| name_of(sites, *suspect)).collect(),
+        };
+        collision.describe(name_of(sites, origin), row_origins)
+    };
+    collisions.into_iter().map(describe).collect()
+}
