@@ -16,7 +16,7 @@ use toklat_converge::Fault;
 
 pub(crate) use replication::{Replication, server_error};
 pub(crate) use transport::Socket;
-use transport::{AlreadyNegotiated, Route, Transport};
+use transport::{AlreadyNegotiated, Transport};
 use url::{Host, Settings, SslMode};
 
 use crate::fault::{lost_connection, with_causes};
@@ -31,26 +31,25 @@ impl Connector {
 
     /// `purpose` shows in `pg_stat_activity`.
     pub async fn connect(&self, purpose: &str) -> Result<Client, Fault> {
-        self.establish(None, async |transport| self.log_in(purpose, transport).await).await
+        self.establish(async |transport| self.log_in(purpose, transport).await).await
     }
 
-    pub async fn replicate(&self, receive_buffer_bytes: usize) -> Result<Replication, Fault> {
+    pub async fn replicate(&self) -> Result<Replication, Fault> {
         let name = self.application_name("log");
         let log_in = async |transport| Ok(Replication::log_in(&self.0, &name, transport).await?);
-        self.establish(Some(receive_buffer_bytes), log_in).await
+        self.establish(log_in).await
     }
 
     /// Tries each host in turn. If any of them may yet come up, the failure is a passing one.
     async fn establish<T>(
         &self,
-        receive_buffer_bytes: Option<usize>,
         log_in: impl AsyncFn(Transport) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let (mut failures, mut may_pass) = (Vec::new(), false);
         for host in &self.0.hosts {
             for &asks_for_tls in tls_attempts(self.0.ssl_mode, host) {
-                let route = Route { host, asks_for_tls, receive_buffer_bytes };
-                let attempt = async { log_in(Transport::open(&self.0, route).await?).await };
+                let attempt =
+                    async { log_in(Transport::open(&self.0, host, asks_for_tls).await?).await };
                 let fault = match tokio::time::timeout(self.0.connect_timeout, attempt).await {
                     Ok(Ok(connection)) => return Ok(connection),
                     Ok(Err(fault)) => fault,

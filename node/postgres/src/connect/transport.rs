@@ -33,26 +33,21 @@ pub(crate) struct Transport {
     pub binding: Option<Vec<u8>>,
 }
 
-/// How to open a [`Transport`].
-#[derive(Clone, Copy)]
-pub(super) struct Route<'a> {
-    pub host: &'a Host,
-    pub asks_for_tls: bool,
-    /// Applies to loopback only: over a distance, a fixed buffer would limit throughput.
-    pub receive_buffer_bytes: Option<usize>,
-}
-
 impl Transport {
-    pub(super) async fn open(settings: &Settings, route: Route<'_>) -> Result<Transport, Fault> {
-        let (name, port) = match route.host {
+    pub(super) async fn open(
+        settings: &Settings,
+        host: &Host,
+        asks_for_tls: bool,
+    ) -> Result<Transport, Fault> {
+        let (name, port) = match host {
             Host::Tcp { name, port } => (name, *port),
             Host::Unix(path) => {
                 return UnixStream::connect(path).await.map(Transport::plain).map_err(unreachable);
             }
         };
         let mut socket = TcpStream::connect((name.as_str(), port)).await.map_err(unreachable)?;
-        tune(&socket, route.receive_buffer_bytes).map_err(unreachable)?;
-        if route.asks_for_tls && offers_tls(&mut socket).await.map_err(unreachable)? {
+        tune(&socket).map_err(unreachable)?;
+        if asks_for_tls && offers_tls(&mut socket).await.map_err(unreachable)? {
             Transport::encrypt(settings, name, socket).await
         } else if settings.ssl_mode >= SslMode::Require {
             Err(Fault::Stopped(
@@ -89,19 +84,14 @@ impl Transport {
 }
 
 /// Has the system notice a peer that vanished within about half a minute.
-fn tune(socket: &TcpStream, receive_buffer_bytes: Option<usize>) -> io::Result<()> {
+fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let options = SockRef::from(socket);
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(15));
     options.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(5)).with_retries(3))?;
     #[cfg(target_os = "linux")]
     options.set_tcp_user_timeout(Some(Duration::from_secs(30)))?;
-    match receive_buffer_bytes {
-        Some(bytes) if socket.peer_addr()?.ip().is_loopback() => {
-            options.set_recv_buffer_size(bytes)
-        }
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 async fn offers_tls(socket: &mut TcpStream) -> io::Result<bool> {

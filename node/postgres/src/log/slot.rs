@@ -9,7 +9,7 @@ use toklat_converge::Fault;
 use toklat_protocol::LogPosition;
 
 use super::gap;
-use super::stream::{RECEIVE_BUFFER_BYTES, Stream};
+use super::stream::Stream;
 use crate::connect::{Connector, Replication};
 use crate::fault::fault;
 
@@ -36,7 +36,7 @@ impl Walsender {
             let value = row.get(index).and_then(|cell| cell.as_deref()?.parse().ok());
             Ok(value.ok_or(super::pgoutput::Malformed("an odd description of the server"))?)
         }
-        let mut connection = connector.replicate(RECEIVE_BUFFER_BYTES).await?;
+        let mut connection = connector.replicate().await?;
         let system = connection.query("IDENTIFY_SYSTEM").await?;
         let pid = cell(&connection.query("SELECT pg_backend_pid()").await?, 0)?;
         let (system_identifier, wal_end) = (cell(&system, 0)?, cell(&system, 2)?);

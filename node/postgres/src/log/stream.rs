@@ -17,9 +17,8 @@ use super::pgoutput::{Input, Malformed};
 use crate::connect::{Replication, Socket, server_error};
 use crate::fault::{ServerError, lost_connection};
 
-/// The walsender wakes a waiting reader for every row, which costs more than decoding the row.
-/// While we are behind, a small socket buffer and pauses between reads make it send in bulk.
-pub(super) const RECEIVE_BUFFER_BYTES: usize = 208 << 10;
+/// The walsender has to wake a waiting reader for every row. While we are behind, pauses between
+/// reads spare both sides that. The size of the socket's buffer is best left to the system.
 const GULP_PAUSE: Duration = Duration::from_millis(2);
 const GULP_BYTES: usize = 1 << 20;
 const HEADER_BYTES: usize = 5;

@@ -111,7 +111,7 @@ async fn each_ssl_mode_and_way_to_log_in() {
     ] {
         let connector = Connector::parse(&url(user, query)).unwrap();
         assert_stopped(connector.connect("test").await, expected);
-        assert_stopped(connector.replicate(1 << 16).await, expected);
+        assert_stopped(connector.replicate().await, expected);
     }
 }
 
