@@ -1,0 +1,83 @@
+//! Runs the shipped stamping, record encoding, apply and undo against simulated databases.
+//!
+//! One seed decides a whole run: the cluster, the workload, every fault and every interleaving.
+//! An oracle that shares no code with the product says what each site must hold.
+
+mod application;
+mod capture;
+mod checks;
+mod database;
+mod node;
+mod operator;
+mod oracle;
+mod runtime;
+mod scenario;
+mod session;
+mod tally;
+mod world;
+mod writer;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use clap::ValueEnum;
+
+pub use tally::{Event, Tally};
+
+/// A mechanism that the simulated side withholds from apply, to show that runs then fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Sabotage {
+    /// Barriers are written, but nobody waits for capture to pass them.
+    Barrier,
+    /// Barriers announce no clock.
+    BarrierClock,
+    /// Only a transaction's first barrier is written and waited for.
+    SecondBarrier,
+    /// Guarded writes compare only the key.
+    WholeRowGuard,
+    /// Capture counts a commit as settled before other sessions see it.
+    VisibilityWait,
+    /// Stored bases are not read back.
+    StoredBases,
+    /// An applier is never told that another has committed.
+    VersionCheck,
+    /// Transactions arrive without what their origin had seen.
+    CausalOrder,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub seed: u64,
+    pub sabotage: Option<Sabotage>,
+    pub problem: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Failure { seed, sabotage, problem } = self;
+        writeln!(f, "seed {seed} failed: {problem}")?;
+        write!(f, "rerun: cargo run -p toklat-simulator -- --seeds 1 --first {seed} --verbose")?;
+        match sabotage.and_then(|sabotage| sabotage.to_possible_value()) {
+            Some(name) => write!(f, " --sabotage {}", name.get_name()),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    pub sabotage: Option<Sabotage>,
+    /// Print the scenario, each commit and each step of apply.
+    pub verbose: bool,
+}
+
+/// Runs the seeds in turn, up to the first that fails.
+pub fn run(seeds: impl IntoIterator<Item = u64>, options: Options) -> Result<Tally, Failure> {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let outcome = catch_unwind(AssertUnwindSafe(|| world::run(seed, options, &mut tally)));
+        let outcome = outcome.unwrap_or_else(|_| Err("the panic above".to_owned()));
+        outcome.map_err(|problem| Failure { seed, sabotage: options.sabotage, problem })?;
+    }
+    Ok(tally)
+}

@@ -103,7 +103,7 @@ fn name_of(sites: &BTreeMap<Origin, String>, origin: Origin) -> String {
 
 /// Where history no longer says who wrote a row, it was one of the `suspects`: the sites with a
 /// last change that the conflicting transaction had not seen.
-fn describe(
+pub(crate) fn describe(
     collisions: Vec<Collision>,
     batch: &[Rc<Transaction>],
     suspects: &[(Origin, Clock)],

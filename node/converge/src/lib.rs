@@ -25,6 +25,8 @@ mod plan;
 mod progress;
 mod replay;
 mod stamper;
+#[cfg(test)]
+mod tests;
 mod undo;
 mod writer;
 

@@ -1,0 +1,160 @@
+//! A node around the shipped `Applier`: its copies of the trails, its heartbeats and its crashes.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use toklat_converge::{Applier, Fault, Mark, Settled, Step, Trails};
+use toklat_protocol::{Clock, Marker, Origin, Transaction};
+
+use crate::database::Logged;
+use crate::runtime::until_crash;
+use crate::world::{World, origin, site_name, site_of};
+use crate::writer::SimulatedWriter;
+use crate::{Event, Sabotage};
+
+/// The longest pause between two retries of the error queue.
+const RETRY_TICKS: usize = 400;
+
+pub struct Node {
+    pub site: usize,
+    /// Per site, how many of its records have arrived.
+    received: Vec<Cell<usize>>,
+    pub history_size: Cell<usize>,
+}
+
+impl Node {
+    pub fn new(site: usize, sites: usize) -> Node {
+        Node { site, received: vec![Cell::new(0); sites], history_size: Cell::new(0) }
+    }
+}
+
+/// Brings the node another site's records.
+pub async fn link(world: Rc<World>, node: usize, from: usize) {
+    let pace = world.random.pick(&[15, 30, 100]);
+    loop {
+        let sent = world.sites[from].trail.borrow().records.len();
+        world.pause(pace).await;
+        world.nodes[node].received[from].set(sent);
+    }
+}
+
+/// Writes a heartbeat only when a peer's change lies above the end of the site's own trail.
+pub async fn heartbeats(world: Rc<World>, node: usize) {
+    let Node { site, received, .. } = &world.nodes[node];
+    let pace = world.random.pick(&[60, 200, 800]);
+    loop {
+        world.pause(pace).await;
+        let last_change = |(from, count): (usize, &Cell<usize>)| {
+            Some(world.sites[from].trail.borrow().records[..count.get()].last()?.last_change)
+        };
+        let announce = received.iter().enumerate().filter_map(last_change).max();
+        let end = world.sites[*site].trail.borrow().records.last().map(|last| last.reach);
+        if let Some(announce) = announce.filter(|clock| *clock > end.unwrap_or_default()) {
+            world.count(Event::Heartbeat);
+            world.log_alone(*site, Logged::Marker(Marker::Heartbeat { announce })).await;
+        }
+    }
+}
+
+/// Runs an applier, and after each crash another with an empty memory.
+pub async fn appliers(world: Rc<World>, node: usize) {
+    loop {
+        until_crash(apply(&world, node), || world.mishap(world.scenario.crashes)).await;
+        world.count(Event::Crash);
+        world.pause(8).await;
+    }
+}
+
+async fn apply(world: &Rc<World>, node: usize) {
+    let Node { site, history_size, .. } = &world.nodes[node];
+    let names = (0..world.sites.len()).map(|site| (origin(site), site_name(site)));
+    let mut applier = Applier::new(origin(*site), names.collect());
+    let mut writer = SimulatedWriter::new(world, *site);
+    let mut trails = NodeTrails { world, node: &world.nodes[node] };
+    let mut retry_at = 0;
+    loop {
+        if world.executor.now() >= retry_at && !applier.has_errands() {
+            tend_error_queue(world, *site, &mut applier);
+            retry_at = world.executor.now() + world.random.below(RETRY_TICKS) as u64;
+        }
+        let step = applier.step(&mut writer, &mut trails).await;
+        history_size.set(applier.history_size());
+        if !matches!(step, Ok(Step::Idle | Step::WaitingFor(_))) {
+            world.trace(format_args!("site {site}, node {node}: {step:?}"));
+        }
+        if writer.is_in_transaction() {
+            world.fail(format!("apply left a transaction open after {step:?}"));
+        }
+        match &step {
+            Ok(Step::Committed(report)) if !report.merges.is_empty() => world.count(Event::Merge),
+            Ok(Step::Contended) => world.count(Event::Contention),
+            Ok(Step::WaitingFor(_)) => world.count(Event::WaitForTrail),
+            Ok(_) | Err(Fault::Unavailable(_)) => {}
+            Err(fault) => world.fail(format!("apply at site {site} ended in {fault:?}")),
+        }
+        world.pause(if step == Ok(Step::Again) { 3 } else { 30 }).await;
+    }
+}
+
+fn tend_error_queue(world: &World, site: usize, applier: &mut Applier) {
+    let mut stamps: Vec<_> = applier.parked().into_iter().flat_map(|p| p.keys()).copied().collect();
+    if stamps.is_empty() {
+        return;
+    }
+    let any = world.random.pick(&stamps);
+    if world.scenario.has_discards && world.random.percent(30) {
+        world.sites[site].discards_asked.borrow_mut().insert(any);
+        return applier.discard(any);
+    }
+    // An operator may name any of them, in any order, and one twice.
+    if world.mishap(30) {
+        stamps = vec![any, world.random.pick(&stamps)];
+    }
+    applier.retry(stamps);
+}
+
+struct NodeTrails<'a> {
+    world: &'a World,
+    node: &'a Node,
+}
+
+#[async_trait(?Send)]
+impl Trails for NodeTrails<'_> {
+    fn read(&mut self, origin: Origin, after: Clock) -> Result<Vec<Transaction>, Fault> {
+        let (world, from) = (self.world, site_of(origin));
+        let trail = world.sites[from].trail.borrow();
+        let records = match from == self.node.site {
+            true => &trail.records[..],
+            false => &trail.records[..self.node.received[from].get()],
+        };
+        if records.last().is_none_or(|last| last.reach <= after) {
+            return Ok(Vec::new());
+        }
+        let fitting: Vec<_> = records.iter().filter(|r| r.holds_what_follows(after)).collect();
+        let mut transactions = world.random.pick(&fitting).decode(after);
+        let first = &transactions[0];
+        if first.header.is_group && (first.header.commit_time..first.clock).contains(&after) {
+            world.count(Event::ReadInsideGroup);
+        }
+        if world.withholds(Sabotage::CausalOrder) {
+            transactions.iter_mut().for_each(|transaction| transaction.seen = Arc::default());
+        }
+        Ok(transactions)
+    }
+
+    fn settled(&self) -> Settled {
+        self.world.sites[self.node.site].trail.borrow().settled
+    }
+
+    async fn wait_until_settled(&mut self, mark: Mark) -> Result<bool, Fault> {
+        for _ in 0..10 {
+            if self.settled().mark >= mark {
+                return Ok(true);
+            }
+            self.world.pause(8).await;
+        }
+        Ok(false)
+    }
+}

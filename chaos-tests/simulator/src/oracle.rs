@@ -1,0 +1,154 @@
+//! What the sites must hold, worked out from their raw logs on plain integers.
+//!
+//! It stamps and replays by itself, with no history, netting or rewind, and calls no product code.
+
+use std::collections::BTreeMap;
+
+use toklat_protocol::Marker;
+
+use crate::database::{Entry, Logged, Write};
+use crate::scenario::{Cells, ID, KEYLESS, PRIORITIES, Resolve, Rules, Scenario};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Change {
+    pub clock: u64,
+    pub site: usize,
+    /// The place of its transaction in the site's log.
+    pub entry: usize,
+    pub catalog: usize,
+    pub write: Write,
+}
+
+/// One site's changes, in the order of its log.
+pub fn stamp(scenario: &Scenario, site: usize, log: &[Entry]) -> Vec<Change> {
+    let (mut clock, mut catalog, mut changes) = (0, 0, Vec::new());
+    for (entry, Entry { content, time, .. }) in log.iter().enumerate() {
+        match content {
+            Logged::Catalog(number) => catalog = *number,
+            Logged::Marker(Marker::Barrier { announce, .. }) => clock = announce.0.max(clock),
+            Logged::Marker(Marker::Heartbeat { announce }) => {
+                clock = (announce.0.max(clock) + 1).max(*time);
+            }
+            Logged::Writes(writes) => {
+                for (index, &write) in writes.iter().enumerate() {
+                    if scenario.sites[site].has_one_writer {
+                        clock = write.time.max(clock + 1);
+                    } else if index == 0 {
+                        clock = (clock + 1).max(*time);
+                    }
+                    changes.push(Change { clock, site, entry, catalog, write });
+                }
+            }
+        }
+    }
+    changes
+}
+
+/// A change and the row it met could not both have their way.
+#[derive(Debug, Clone)]
+pub struct Loss {
+    pub change: Change,
+    pub key: i64,
+    pub row: Option<Cells>,
+    /// Where they disagreed.
+    pub columns: Vec<usize>,
+}
+
+pub struct Replayed {
+    /// Sorted.
+    pub rows: Vec<(usize, Cells)>,
+    /// Those since each table's last TRUNCATE.
+    pub losses: Vec<Loss>,
+}
+
+/// Replays those of `changes`, which are in stamp order, that a site `holds`.
+pub fn replay(
+    scenario: &Scenario,
+    changes: &[Change],
+    holds: impl Fn(&Change) -> bool,
+) -> Replayed {
+    let mut keyed: BTreeMap<(usize, i64), Cells> =
+        scenario.initial_rows.iter().map(|&(table, row)| ((table, row[ID]), row)).collect();
+    let (mut keyless, mut losses) = (Vec::new(), Vec::<Loss>::new());
+    for &change in changes.iter().filter(|change| holds(change)) {
+        let Write { table, old, new, .. } = change.write;
+        let steps = match (old, new) {
+            (None, None) => {
+                keyed.retain(|slot, _| slot.0 != table);
+                keyless.retain(|_| table != KEYLESS);
+                losses.retain(|loss| loss.change.write.table != table);
+                continue;
+            }
+            _ if table == KEYLESS => {
+                if let Some(index) = keyless.iter().position(|row| Some(*row) == old) {
+                    keyless.swap_remove(index);
+                }
+                keyless.extend(new);
+                continue;
+            }
+            (Some(from), Some(to)) if from[ID] != to[ID] => [(old, None), (None, new)],
+            _ => [(old, new), (None, None)],
+        };
+        for (old, new) in steps {
+            let Some(key) = old.or(new).map(|row| row[ID]) else { continue };
+            let row = keyed.remove(&(table, key));
+            let rules = &scenario.catalogs[change.catalog][table];
+            let (result, columns) = step(rules, change.site, row, old, new);
+            keyed.extend(result.map(|result| ((table, key), result)));
+            if !columns.is_empty() {
+                losses.push(Loss { change, key, row, columns });
+            }
+        }
+    }
+    keyless.sort_unstable();
+    let keyed = keyed.into_iter().map(|((table, _), row)| (table, row));
+    Replayed { rows: keyed.chain(keyless.into_iter().map(|row| (KEYLESS, row))).collect(), losses }
+}
+
+/// The row after one change, and the columns in which something was lost.
+fn step(
+    rules: &Rules,
+    site: usize,
+    row: Option<Cells>,
+    old: Option<Cells>,
+    new: Option<Cells>,
+) -> (Option<Cells>, Vec<usize>) {
+    let everything_if = |is_lost: bool| (0..5).filter(|_| is_lost).collect();
+    let (mut row, new) = match (row, new) {
+        (_, None) => return (None, everything_if(row.is_some() && row != old)),
+        (None, _) if old.is_none() => return (new, Vec::new()),
+        (None, _) if rules.updates_resurrect => return (new, everything_if(true)),
+        (None, _) => return (None, everything_if(old != new)),
+        (Some(row), Some(new)) => (row, new),
+    };
+    let is_grouped = |column: &usize| rules.groups.iter().any(|group| group.0.contains(column));
+    let alone = (0..5).filter(|c| !is_grouped(c)).map(|column| (vec![column], Resolve::Latest));
+    let mut lost = Vec::new();
+    for (columns, resolve) in rules.groups.iter().cloned().chain(alone) {
+        let same = |a: Cells, b: Cells| columns.iter().all(|&column| a[column] == b[column]);
+        if old.is_some_and(|old| same(old, new)) {
+            continue;
+        }
+        let is_clean = old.is_some_and(|old| same(old, row));
+        let rank = |value| PRIORITIES.iter().position(|p| *p == value).unwrap_or(usize::MAX);
+        let change_wins = match resolve {
+            Resolve::Delta => {
+                columns.iter().for_each(|&c| row[c] += new[c] - old.map_or(0, |old| old[c]));
+                continue;
+            }
+            Resolve::Latest => true,
+            Resolve::Earliest => false,
+            Resolve::Maximum { by } => new[by] >= row[by],
+            Resolve::Minimum { by } => new[by] <= row[by],
+            Resolve::Priority { by } => rank(new[by]) <= rank(row[by]),
+            Resolve::Home { site: home } => site == home,
+        };
+        if !is_clean && !same(row, new) {
+            lost.extend(&columns);
+        }
+        if is_clean || change_wins {
+            columns.iter().for_each(|&column| row[column] = new[column]);
+        }
+    }
+    (Some(row), lost)
+}

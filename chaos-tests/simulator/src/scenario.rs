@@ -1,0 +1,161 @@
+//! What a seed decides before a run starts: the sites, the rules, the workload and the faults.
+
+use crate::runtime::Random;
+
+/// In the order of [`COLUMNS`].
+pub type Cells = [i64; 5];
+pub const COLUMNS: [&str; 5] = ["id", "a", "b", "c", "u"];
+pub const ID: usize = 0;
+/// Has a unique constraint, from which 0 is exempt.
+pub const UNIQUE: usize = 4;
+
+pub const TABLES: [&str; 3] = ["first", "second", "keyless"];
+pub const KEYLESS: usize = 2;
+
+/// The values that `Resolve::Priority` lists, the strongest first.
+pub const PRIORITIES: [i64; 2] = [2, 0];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resolve {
+    Latest,
+    Earliest,
+    Maximum { by: usize },
+    Minimum { by: usize },
+    Delta,
+    Priority { by: usize },
+    Home { site: usize },
+}
+
+#[derive(Debug, Clone)]
+pub struct Rules {
+    /// A column in none of them is a group of its own, under `Latest`.
+    pub groups: Vec<(Vec<usize>, Resolve)>,
+    pub updates_resurrect: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Workload {
+    Mixed,
+    /// Only inserts and increments, all under `delta`, so that sums must be conserved.
+    Ledger,
+    /// Sites hand out, and swap, a few unique values.
+    Unique,
+}
+
+/// The two uses of a table without a key in which sites must converge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keyless {
+    EqualInserts,
+    DistinctRows,
+}
+
+#[derive(Debug, Clone)]
+pub struct SitePlan {
+    /// Like SQLite. Otherwise like PostgreSQL.
+    pub has_one_writer: bool,
+    /// The site's columns, as indexes into [`COLUMNS`].
+    pub column_order: [usize; 5],
+    pub appliers: usize,
+    pub skew: i64,
+}
+
+/// Likelihoods are in percent, and delays in ticks.
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub sites: Vec<SitePlan>,
+    /// Each has rules for every table. Sites start with any of them, and switch.
+    pub catalogs: Vec<[Rules; 3]>,
+    pub workload: Workload,
+    pub keyed_tables: usize,
+    pub keys: i64,
+    pub keyless: Option<Keyless>,
+    pub initial_rows: Vec<(usize, Cells)>,
+    pub deletes: usize,
+    pub key_moves: usize,
+    pub truncates: usize,
+    pub crashes: usize,
+    pub capture_restarts: usize,
+    /// Sites refuse some rows for a while, as under a constraint that only they have.
+    pub has_refusals: bool,
+    pub has_discards: bool,
+    /// How long a commit may be in the log without being visible.
+    pub stall: usize,
+}
+
+impl Scenario {
+    pub fn draw(random: &Random) -> Scenario {
+        use Workload::{Ledger, Mixed, Unique};
+        let workload = random.pick(&[Mixed, Mixed, Mixed, Ledger, Unique, Unique]);
+        let single_writers = random.pick(&[0, 0, 40, 100]);
+        let sites: Vec<_> =
+            (0..random.between(2, 4)).map(|_| SitePlan::draw(random, single_writers)).collect();
+        let catalog = |_| [(); 3].map(|()| Rules::draw(random, workload, sites.len()));
+        let (keyed_tables, keys) = (random.pick(&[1, 1, 2]), random.between(1, 6));
+        let all_keys = (0..keyed_tables).flat_map(|table| (0..keys).map(move |id| (table, id)));
+        let row = |id| [id, 0, 0, 0, if workload == Unique { id } else { 0 }];
+        let has_refusals = random.percent(35);
+        let unless_ledger = |choices| if workload == Ledger { 0 } else { random.pick(choices) };
+        let keyless = [None, None, Some(Keyless::EqualInserts), Some(Keyless::DistinctRows)];
+        Scenario {
+            catalogs: (0..random.pick(&[1, 1, 3])).map(catalog).collect(),
+            sites,
+            workload,
+            keyed_tables,
+            keys,
+            // An undo puts a deleted row back, and then two rows of the past are equal.
+            keyless: random.pick(&keyless).filter(|_| workload != Unique),
+            initial_rows: all_keys
+                .filter(|_| random.percent(60))
+                .map(|(table, id)| (table, row(id)))
+                .collect(),
+            deletes: unless_ledger(&[0, 20, 60]),
+            key_moves: unless_ledger(&[0, 0, 20]),
+            truncates: unless_ledger(&[0, 0, 6]),
+            crashes: random.pick(&[0, 1, 4]),
+            capture_restarts: random.pick(&[0, 3]),
+            has_refusals,
+            has_discards: has_refusals && workload == Mixed && random.percent(40),
+            stall: random.pick(&[5, 30, 400]),
+        }
+    }
+}
+
+impl SitePlan {
+    fn draw(random: &Random, single_writers: usize) -> SitePlan {
+        let mut column_order = [0, 1, 2, 3, 4];
+        if random.percent(40) {
+            random.shuffle(&mut column_order);
+        }
+        SitePlan {
+            has_one_writer: random.percent(single_writers),
+            column_order,
+            appliers: random.pick(&[1, 1, 2]),
+            skew: random.pick(&[0, 0, 30, -30, 500, -500]),
+        }
+    }
+}
+
+impl Rules {
+    fn draw(random: &Random, workload: Workload, sites: usize) -> Rules {
+        let partitions: [&[&[usize]]; 5] =
+            [&[&[1], &[2], &[3]], &[&[1, 2], &[3]], &[&[1], &[2, 3]], &[&[1, 2, 3]], &[&[2]]];
+        let group = |columns: &&[usize]| {
+            let by = random.pick(columns);
+            let resolve = random.pick(&[
+                Resolve::Latest,
+                Resolve::Earliest,
+                Resolve::Maximum { by },
+                Resolve::Minimum { by },
+                Resolve::Delta,
+                Resolve::Priority { by },
+                Resolve::Home { site: random.below(sites) },
+            ]);
+            (columns.to_vec(), resolve)
+        };
+        let groups = match workload {
+            Workload::Ledger => vec![(vec![1, 2], Resolve::Delta), (vec![3], Resolve::Delta)],
+            _ => random.pick(&partitions).iter().map(group).collect(),
+        };
+        Rules { groups, updates_resurrect: random.percent(40) }
+    }
+}

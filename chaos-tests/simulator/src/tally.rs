@@ -1,0 +1,69 @@
+//! Counts of what runs have reached, so that a test can tell passing from never getting there.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use clap::ValueEnum;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Event {
+    Change,
+    KeyMove,
+    Heartbeat,
+    RuleChange,
+    ClockJump,
+    CaptureRestart,
+    ReadInsideGroup,
+    InvisibleCommit,
+    MissedRecreatedRow,
+    ApplyCommit,
+    Rewind,
+    SecondBarrier,
+    CaptureBehind,
+    Contention,
+    TableLock,
+    Clear,
+    KeylessMiss,
+    StoredBase,
+    Crash,
+    UnknownOutcome,
+    Rebuild,
+    RebuildWithBases,
+    WaitForTrail,
+    UniqueViolation,
+    SlicedCommit,
+    RewrittenCommit,
+    Parked,
+    PartlyParkedGroup,
+    Retried,
+    Discarded,
+    Mended,
+    Undone,
+    UndoRefused,
+    UndoRepeated,
+    Merge,
+    LossChecked,
+    TruncatedWriteChecked,
+    SumChecked,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tally(BTreeMap<Event, u64>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, event: Event, count: u64) {
+        *self.0.entry(event).or_default() += count;
+    }
+
+    /// Every kind of event, those that never happened too.
+    pub fn counts(&self) -> impl Iterator<Item = (Event, u64)> {
+        let count = |event| self.0.get(event).copied().unwrap_or_default();
+        Event::value_variants().iter().map(move |event| (*event, count(event)))
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.counts().try_for_each(|(event, count)| writeln!(f, "{count:>10} {event:?}"))
+    }
+}

@@ -1,0 +1,232 @@
+//! One run: the sites and nodes of a scenario, the tasks on them, and when it is over.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use toklat_protocol::{Origin, Row, Stamp, Value};
+
+use crate::capture::Trail;
+use crate::checks::{self, Verdict};
+use crate::database::{Database, Entry, Logged};
+use crate::node::Node;
+use crate::oracle::Change;
+use crate::runtime::{Executor, Random};
+use crate::scenario::{Cells, ID, Scenario, Workload};
+use crate::session::Session;
+use crate::{Event, Options, Sabotage, Tally, application, capture, node, operator, oracle};
+
+const APPLICATIONS_PER_SITE: usize = 2;
+/// A run that is not over by then is stuck.
+const LAST_TICK: u64 = 300_000;
+const TICKS_BETWEEN_LOOKS: u64 = 200;
+
+pub struct World {
+    pub executor: Executor,
+    pub random: Random,
+    pub scenario: Scenario,
+    pub sites: Vec<Site>,
+    pub nodes: Vec<Node>,
+    /// How many are still running.
+    pub applications: Cell<usize>,
+    pub is_operator_busy: Cell<bool>,
+    options: Options,
+    serial: Cell<i64>,
+    tally: RefCell<Tally>,
+    problem: RefCell<Option<String>>,
+}
+
+#[derive(Default)]
+pub struct Site {
+    pub database: RefCell<Database>,
+    pub trail: RefCell<Trail>,
+    /// Per site, the clock of its last change that is applied or parked here.
+    pub passed: RefCell<Vec<u64>>,
+    pub discards_asked: RefCell<BTreeSet<Stamp>>,
+    /// By site and clock.
+    pub discarded: RefCell<BTreeSet<(usize, u64)>>,
+}
+
+pub fn origin(site: usize) -> Origin {
+    Origin(site as u64)
+}
+
+pub fn site_of(origin: Origin) -> usize {
+    origin.0 as usize
+}
+
+pub fn site_name(site: usize) -> String {
+    format!("site{site}")
+}
+
+pub fn run(seed: u64, options: Options, tally: &mut Tally) -> Verdict {
+    let world = Rc::new(World::new(seed, options, std::mem::take(tally)));
+    world.trace(format_args!("{:?}", world.scenario));
+    start_tasks(&world);
+    let mut next_look = 0;
+    let verdict = world.executor.run(|| {
+        let now = world.executor.now();
+        if let Some(problem) = world.problem.take() {
+            return ControlFlow::Break(Err(problem));
+        }
+        if now < next_look {
+            return ControlFlow::Continue(());
+        }
+        next_look = now + TICKS_BETWEEN_LOOKS;
+        let is_busy = world.is_stormy() || world.is_operator_busy.get();
+        match is_busy.then(|| "writes go on".to_owned()).or_else(|| checks::unfinished(&world)) {
+            None => ControlFlow::Break(checks::at_the_end(&world)),
+            Some(reason) if now > LAST_TICK => ControlFlow::Break(Err(format!("stuck: {reason}"))),
+            Some(_) => ControlFlow::Continue(()),
+        }
+    });
+    *tally = world.tally.take();
+    verdict
+}
+
+fn start_tasks(world: &Rc<World>) {
+    let executor = &world.executor;
+    for site in 0..world.sites.len() {
+        world.log(site, Logged::Catalog(world.random.below(world.scenario.catalogs.len())), true);
+        executor.spawn(capture::run(world.clone(), site));
+        for _ in 0..APPLICATIONS_PER_SITE {
+            executor.spawn(application::run(world.clone(), site));
+        }
+    }
+    for (index, Node { site, .. }) in world.nodes.iter().enumerate() {
+        executor.spawn(node::appliers(world.clone(), index));
+        executor.spawn(node::heartbeats(world.clone(), index));
+        for from in (0..world.sites.len()).filter(|from| from != site) {
+            executor.spawn(node::link(world.clone(), index, from));
+        }
+    }
+    if world.scenario.workload == Workload::Unique {
+        executor.spawn(operator::run(world.clone()));
+    }
+}
+
+impl World {
+    fn new(seed: u64, options: Options, tally: Tally) -> World {
+        let random = Random::new(seed);
+        let scenario = Scenario::draw(&random);
+        let count = scenario.sites.len();
+        let (mut sites, mut nodes) = (Vec::new(), Vec::new());
+        for (index, plan) in scenario.sites.iter().enumerate() {
+            let rows = scenario.initial_rows.iter().map(|&(table, row)| ((table, row[ID]), row));
+            let database =
+                Database { rows: rows.collect(), skew: plan.skew, ..Database::default() };
+            let (database, passed) = (database.into(), vec![0; count].into());
+            sites.push(Site { database, passed, ..Site::default() });
+            nodes.extend((0..plan.appliers).map(|_| Node::new(index, count)));
+        }
+        World {
+            executor: Executor::default(),
+            random,
+            scenario,
+            sites,
+            nodes,
+            applications: Cell::new(count * APPLICATIONS_PER_SITE),
+            is_operator_busy: Cell::new(false),
+            options,
+            serial: Cell::new(100),
+            tally: tally.into(),
+            problem: RefCell::new(None),
+        }
+    }
+
+    /// Faults end with the applications, so that the sites can come to rest.
+    pub fn is_stormy(&self) -> bool {
+        self.applications.get() > 0
+    }
+
+    pub fn mishap(&self, percent: usize) -> bool {
+        percent > 0 && self.is_stormy() && self.random.percent(percent)
+    }
+
+    pub fn withholds(&self, mechanism: Sabotage) -> bool {
+        self.options.sabotage == Some(mechanism)
+    }
+
+    /// Sleeps for up to `ticks`, and now and then much longer.
+    pub async fn pause(&self, ticks: usize) {
+        let stretch = if self.mishap(2) { 15 } else { 1 };
+        self.executor.sleep(1 + self.random.below(ticks * stretch) as u64).await;
+    }
+
+    /// A number that no earlier call gave, and that no application picks.
+    pub fn serial(&self) -> i64 {
+        self.serial.replace(self.serial.get() + 1)
+    }
+
+    /// Reads a site's own clock, which is skewed and may jump either way.
+    pub fn clock(&self, site: usize) -> u64 {
+        let skew = &mut self.sites[site].database.borrow_mut().skew;
+        if self.mishap(2) {
+            self.count(Event::ClockJump);
+            *skew += self.random.between(-300, 200);
+        }
+        (1_000_000 + self.executor.now()).saturating_add_signed(*skew)
+    }
+
+    /// Adds a commit to a site's log, and returns its place.
+    pub fn log(&self, site: usize, content: Logged, is_visible: bool) -> usize {
+        let (time, depends_on) = (self.clock(site), self.sites[site].passed.borrow().clone());
+        self.trace(format_args!("site {site} logs at {time}: {content:?}"));
+        let log = &mut self.sites[site].database.borrow_mut().log;
+        log.push(Entry { content, time, is_visible, depends_on });
+        log.len() - 1
+    }
+
+    /// Commits `content` in a transaction of its own, unless the site stays locked.
+    pub async fn log_alone(self: &Rc<World>, site: usize, content: Logged) {
+        if let Ok(session) = Session::begin(self, site).await {
+            session.commit(Some(content), || ()).await;
+        }
+    }
+
+    /// All that applications have committed so far, in stamp order.
+    pub fn changes(&self) -> Vec<Change> {
+        let stamp = |(index, site): (usize, &Site)| {
+            oracle::stamp(&self.scenario, index, &site.database.borrow().log)
+        };
+        let mut changes: Vec<Change> = self.sites.iter().enumerate().flat_map(stamp).collect();
+        changes.sort_by_key(|change| (change.clock, change.site));
+        changes
+    }
+
+    /// A row in the column order of `site`.
+    pub fn encode(&self, site: usize, cells: &Cells) -> Row {
+        self.scenario.sites[site].column_order.iter().map(|&c| Value::Integer(cells[c])).collect()
+    }
+
+    pub fn decode(&self, site: usize, row: &Row) -> Cells {
+        let (mut cells, mut values) = (Cells::default(), row.values());
+        for column in self.scenario.sites[site].column_order {
+            let Some(Value::Integer(number)) = values.next() else {
+                panic!("{row:?} does not fit")
+            };
+            cells[column] = number;
+        }
+        cells
+    }
+
+    pub fn count(&self, event: Event) {
+        self.tally.borrow_mut().add(event, 1);
+    }
+
+    pub fn fail(&self, problem: String) {
+        self.problem.borrow_mut().get_or_insert(problem);
+    }
+
+    pub fn report(&self, verdict: Verdict) {
+        verdict.unwrap_or_else(|problem| self.fail(problem));
+    }
+
+    pub fn trace(&self, line: fmt::Arguments<'_>) {
+        if self.options.verbose {
+            println!("{:>6} {line}", self.executor.now());
+        }
+    }
+}

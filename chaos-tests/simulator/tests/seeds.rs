@@ -1,0 +1,68 @@
+//! The seeds that every change must pass, and proof that they would notice a missing mechanism.
+
+use toklat_simulator::{Options, Sabotage, run};
+
+const SEEDS: u64 = 2000;
+
+#[test]
+fn sites_converge_and_every_rare_branch_is_reached() {
+    let tally = run(0..SEEDS, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+    let rare: Vec<_> = tally.counts().filter(|(_, count)| *count < 5).collect();
+    assert!(rare.is_empty(), "the seeds hardly reach {rare:?}");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    assert_eq!(run(0..100, Options::default()), run(0..100, Options::default()));
+}
+
+/// Some seed must fail without the mechanism, in one of these ways.
+fn fails_without(mechanism: Sabotage, symptoms: &[&str]) {
+    let options = Options { sabotage: Some(mechanism), ..Options::default() };
+    let failure = run(0..SEEDS, options).expect_err("no seed needs it");
+    assert!(symptoms.iter().any(|symptom| failure.problem.contains(symptom)), "{failure}");
+    let rerun = format!("--first {} --verbose --sabotage ", failure.seed);
+    assert!(failure.to_string().contains(&rerun), "{failure}");
+}
+
+const DAMAGE: &[&str] = &["wrong rows", "reports drift"];
+
+#[test]
+fn rows_need_the_barrier() {
+    fails_without(Sabotage::Barrier, DAMAGE);
+}
+
+#[test]
+fn rows_need_the_barriers_clock() {
+    fails_without(Sabotage::BarrierClock, DAMAGE);
+}
+
+#[test]
+fn rows_need_a_second_barrier_after_a_later_lock() {
+    fails_without(Sabotage::SecondBarrier, DAMAGE);
+}
+
+#[test]
+fn rows_need_the_whole_row_guard() {
+    fails_without(Sabotage::WholeRowGuard, DAMAGE);
+}
+
+#[test]
+fn rows_need_the_wait_for_visibility() {
+    fails_without(Sabotage::VisibilityWait, DAMAGE);
+}
+
+#[test]
+fn rows_need_stored_bases() {
+    fails_without(Sabotage::StoredBases, DAMAGE);
+}
+
+#[test]
+fn rows_need_the_version_check() {
+    fails_without(Sabotage::VersionCheck, DAMAGE);
+}
+
+#[test]
+fn causal_order_needs_what_each_origin_had_seen() {
+    fails_without(Sabotage::CausalOrder, &["causal order"]);
+}

@@ -1,0 +1,55 @@
+//! Sites hold these bytes. A change to them needs a new version.
+
+use toklat_protocol::{Clock, DecodeError, Origin, Stamp, Stored};
+
+use super::{Story, names, row};
+use crate::Progress;
+use crate::progress::StoredBase;
+
+#[test]
+fn progress_keeps_its_bytes() {
+    let progress = Progress {
+        frontiers: [(Origin(7), Clock(300))].into_iter().collect(),
+        last_changes: [(Origin(7), Clock(40))].into_iter().collect(),
+        watermark: Clock(20),
+        absorbed: Clock(25),
+        discarded: vec![Stamp { clock: Clock(30), origin: Origin(7) }],
+        owed_removals: vec![[9; 16]],
+    };
+    let fields: [&[u8]; 7] = [
+        &[1],                // version
+        &[1, 7, 251, 44, 1], // one frontier
+        &[1, 7, 40],         // one last change
+        &[20, 25],           // watermark, absorbed
+        &[1, 30, 7],         // one discarded stamp
+        &[1],                // one owed removal
+        &[9; 16],
+    ];
+    assert_eq!(progress.to_bytes(), fields.concat());
+    assert_eq!(Progress::from_bytes(&fields.concat()), Ok(progress));
+    assert!(matches!(Progress::from_bytes(&[2]), Err(DecodeError::Version { found: 2, .. })));
+}
+
+#[test]
+fn stored_bases_keep_their_bytes() {
+    let present: [&[u8]; 4] = [
+        &[8, 0, 0, 0],                // the header's length
+        &[1, 1],                      // version; the row is present
+        &[2, 2, b'i', b'd', 1, b'a'], // two column names
+        &[1, 6, 5, 1, b'x'],          // the integer 3, the text x
+    ];
+    let absent = vec![2, 0, 0, 0, 1, 0];
+    for (columns, row, bytes) in
+        [(names("id,a"), row("3,x"), present.concat()), (vec![], None, absent)]
+    {
+        assert_eq!(StoredBase::encode(&columns, &row), bytes);
+        assert_eq!(StoredBase::decode(&bytes), Ok(StoredBase { columns, row }));
+        assert_eq!(StoredBase::decode(&bytes[..bytes.len() - 1]), Err(DecodeError::Truncated));
+    }
+}
+
+#[test]
+fn a_base_keeps_its_id() {
+    let id = Story::new("id", "-").binder.tables()[0].identify(&[1, 6]);
+    assert_eq!(u128::from_be_bytes(id), 97518853516023513457295138027863398910);
+}
