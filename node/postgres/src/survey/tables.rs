@@ -126,16 +126,20 @@ const FIRING: &str = "
     SELECT ev_class, 'RULE', quote_ident(rulename) FROM pg_rewrite
     WHERE ev_class = ANY ($1) AND ev_enabled IN ('A', 'R') ORDER BY 3";
 
-/// Columns fed by a sequence that has neither a stride nor a range of its own.
+/// Columns fed by a sequence that has neither a stride nor a range of its own. Only unique indexes
+/// are searched row by row: with stale statistics, a join on `pg_depend` takes quadratic time.
 const PLAIN_SEQUENCES: &str = "
-    SELECT fed.*, seqrelid::regclass::text FROM pg_sequence, LATERAL (
-        SELECT refobjid, refobjsubid::int2 FROM pg_depend
-        WHERE classid = 'pg_class'::regclass AND objid = seqrelid AND deptype = 'i'
+    SELECT owner, attnum, sequence::regclass::text FROM (
+        SELECT refobjid, refobjsubid::int2, objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND deptype = 'i'
         UNION ALL
-        SELECT adrelid, adnum FROM pg_depend, pg_attrdef d
-        WHERE refclassid = 'pg_class'::regclass AND refobjid = seqrelid
-            AND classid = 'pg_attrdef'::regclass AND d.oid = objid OFFSET 0) fed
-    WHERE seqincrement = 1 AND seqmin <= 1 AND seqmax IN (32767, 2147483647, 9223372036854775807)
+        SELECT adrelid, adnum, refobjid FROM pg_depend,
+            LATERAL (SELECT adrelid, adnum FROM pg_attrdef WHERE oid = objid OFFSET 0) d
+        WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass
+        OFFSET 0) fed (owner, attnum, sequence)
+    WHERE (SELECT seqincrement = 1 AND seqmin <= 1
+        AND seqmax IN (32767, 2147483647, 9223372036854775807)
+        FROM pg_sequence WHERE seqrelid = sequence)
     ORDER BY 1, 2";
 
 pub(super) async fn warnings(client: &Client, tables: &[Table]) -> Result<Vec<Finding>, Fault> {
