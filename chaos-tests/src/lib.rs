@@ -1,0 +1,15 @@
+//! A harness for real `toklat` processes on real databases, all on loopback. Whatever goes wrong
+//! here panics, with the cause.
+
+mod cluster;
+mod command;
+mod node;
+mod pool;
+mod site;
+mod waiting;
+
+pub use cluster::Cluster;
+pub use command::{Outcome, toklat};
+pub use node::Node;
+pub use site::{Engine, Site};
+pub use waiting::{PATIENCE, eventually, within};

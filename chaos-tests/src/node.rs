@@ -1,0 +1,134 @@
+//! A `toklat node` process, which never outlives its test.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use toklat_servers::free_port;
+
+use crate::{PATIENCE, eventually, toklat};
+
+/// Its input ends when the test process dies.
+const JANITOR: &str = r#"read -r _; kill -9 "$1""#;
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: String,
+    pub peer: SocketAddr,
+    pub http: SocketAddr,
+    folder: PathBuf,
+    process: Mutex<Option<Process>>,
+}
+
+#[derive(Debug)]
+struct Process {
+    node: Child,
+    janitor: Child,
+}
+
+impl Node {
+    pub(crate) fn new(name: &str, folder: &Path) -> Node {
+        let [peer, http] = [(); 2].map(|()| (Ipv4Addr::LOCALHOST, free_port()).into());
+        Node { name: name.into(), peer, http, folder: folder.into(), process: Mutex::new(None) }
+    }
+
+    /// Does nothing if it is started already, and does not wait for it to be ready.
+    pub fn start(&self) {
+        self.process().get_or_insert_with(|| {
+            let log = File::options().create(true).append(true).open(self.log_file());
+            let log = log.expect("the cluster's folder is writable");
+            let mut command = toklat(&self.folder);
+            Process::spawn(command.args(["node", &self.name]).stdout(Stdio::null()).stderr(log))
+        });
+    }
+
+    /// `kill -9`. Panics if the node has ended by itself, which no fault may cause.
+    #[track_caller]
+    pub fn kill(&self) {
+        let ended = self.process().take().and_then(|mut process| process.node.try_wait().ok()?);
+        if let Some(status) = ended.filter(|_| !std::thread::panicking()) {
+            panic!("node {} ended by itself, with {status}:\n{}", self.name, self.log());
+        }
+    }
+
+    /// All that it has logged, over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_file()).unwrap_or_default()).into_owned()
+    }
+
+    /// The segment files of its copy of a site's trail, the oldest first.
+    pub fn segments(&self, site: &str) -> Vec<PathBuf> {
+        let trail = self.folder.join("data").join(&self.name).join("trails").join(site);
+        let files = fs::read_dir(trail).into_iter().flatten().flatten().map(|file| file.path());
+        let mut segments: Vec<_> =
+            files.filter(|path| path.extension().is_some_and(|end| end == "trail")).collect();
+        segments.sort();
+        segments
+    }
+
+    /// The status and body of an HTTP GET, once the node listens.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let ask = || {
+            let mut stream = TcpStream::connect(self.http)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            let mut response = String::new();
+            stream.read_to_string(&mut response).map(|_| response)
+        };
+        let response = eventually("an HTTP response", ask, Result::is_ok).expect("it is ok");
+        let (head, body) = response.split_once("\r\n\r\n").expect("a head and a body");
+        let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
+        (status.expect("a status line"), body.to_owned())
+    }
+
+    /// The sum of a metric's series that have all these labels. `None` if there are none.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let value = |line: &str| {
+            let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
+            let has = |(label, value): &(_, _)| series.contains(&format!("{label}=\"{value}\""));
+            let is_wanted =
+                (series.is_empty() || series.starts_with('{')) && labels.iter().all(has);
+            is_wanted.then(|| value.parse::<f64>().expect("a sample is a number"))
+        };
+        self.get("/metrics").1.lines().filter_map(value).reduce(|sum, value| sum + value)
+    }
+
+    fn log_file(&self) -> PathBuf {
+        self.folder.join(format!("{}.log", self.name))
+    }
+
+    fn process(&self) -> MutexGuard<'_, Option<Process>> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Process {
+    fn spawn(command: &mut Command) -> Process {
+        let node = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let janitor = Command::new("sh")
+            .args(["-c", JANITOR, "janitor", &node.id().to_string()])
+            // An interrupt from the terminal must not reach it.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("sh starts");
+        Process { node, janitor }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // The janitor first: once the node is reaped, its id may be another process's.
+        for child in [&mut self.janitor, &mut self.node] {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Installs what the tests need, builds, and runs them all. Arguments go to the test binaries,
+# so `./test.sh error_queue` runs the tests with that in their name.
+# PG_BIN names the folder of another PostgreSQL's programs.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+# Installs these Debian packages, or names them and stops.
+install() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Install your system's counterpart of these Debian packages, and run this again: $*" >&2
+    exit 1
+  fi
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$@"
+}
+
+# .ci/run borrows the function above.
+[ "${BASH_SOURCE[0]}" = "$0" ] || return 0
+
+if ! command -v cargo >/dev/null; then
+  echo "Install Rust (https://rustup.rs), and run this again." >&2
+  exit 1
+fi
+
+missing=()
+command -v cc >/dev/null || missing+=(build-essential)
+if [ -n "${PG_BIN:-}" ]; then
+  if [ ! -x "$PG_BIN/initdb" ]; then
+    echo "PG_BIN is $PG_BIN, which holds no initdb." >&2
+    exit 1
+  fi
+elif ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+  if command -v initdb >/dev/null; then
+    PG_BIN=$(dirname "$(realpath "$(command -v initdb)")")
+    export PG_BIN
+  else
+    missing+=(postgresql)
+  fi
+fi
+[ ${#missing[@]} = 0 ] || install "${missing[@]}"
+
+# The end-to-end tests mostly wait, but each runs several servers and nodes.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+# This builds the binary that those tests run, too.
+cargo test --workspace --locked --no-fail-fast -- --include-ignored "$@"
