@@ -37,7 +37,7 @@ pub enum Sabotage {
     WholeRowGuard,
     /// Capture counts a commit as settled before other sessions see it.
     VisibilityWait,
-    /// Stored bases are not read back.
+    /// Bases are not stored.
     StoredBases,
     /// An applier is never told that another has committed.
     VersionCheck,

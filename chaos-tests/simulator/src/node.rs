@@ -133,9 +133,10 @@ impl Trails for NodeTrails<'_> {
             return Ok(Vec::new());
         }
         let fitting: Vec<_> = records.iter().filter(|r| r.holds_what_follows(after)).collect();
-        let mut transactions = world.random.pick(&fitting).decode(after);
-        let first = &transactions[0];
-        if first.header.is_group && (first.header.commit_time..first.clock).contains(&after) {
+        let record = world.random.pick(&fitting);
+        let mut transactions = record.decode(after);
+        let is_cut = |whole: &Transaction| (whole.stamp().clock..whole.clock).contains(&after);
+        if transactions[0].header.is_group && record.decode(Clock::ZERO).iter().any(is_cut) {
             world.count(Event::ReadInsideGroup);
         }
         if world.withholds(Sabotage::CausalOrder) {

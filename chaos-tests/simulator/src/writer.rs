@@ -170,12 +170,11 @@ impl Writer for SimulatedWriter {
             _ => self.world.count(Event::RebuildWithBases),
         }
         self.known_version = store.version;
-        let bases = store.bases.iter().filter(|_| !self.world.withholds(Sabotage::StoredBases));
         Ok(Snapshot {
             tables: (0..TABLES.len()).map(|table| self.schema(table)).collect(),
             version: store.version,
             progress: store.progress.clone(),
-            bases: bases.map(|(id, body)| (*id, body.clone())).collect(),
+            bases: store.bases.iter().map(|(id, body)| (*id, body.clone())).collect(),
             parked: store.parked.values().cloned().collect(),
         })
     }
@@ -342,7 +341,8 @@ impl Writer for SimulatedWriter {
         Ok(blocks_others)
     }
 
-    async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
+    async fn commit(&mut self, mut commit: Commit) -> Result<(), Fault> {
+        commit.bases.retain(|_| !self.world.withholds(Sabotage::StoredBases));
         self.round_trip().await?;
         let Transaction { mut session, savepoint, has_sliced, marker, tag, .. } =
             self.open.take().expect("a transaction is open");
