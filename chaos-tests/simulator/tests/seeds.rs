@@ -11,6 +11,12 @@ fn sites_converge_and_every_rare_branch_is_reached() {
     assert!(rare.is_empty(), "the seeds hardly reach {rare:?}");
 }
 
+/// Few seeds get there. After a change to what a seed draws, find another that does.
+#[test]
+fn a_peer_deletes_a_keyless_row_before_its_own_site_can_see_it() {
+    run([6131], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     assert_eq!(run(0..100, Options::default()), run(0..100, Options::default()));

@@ -12,7 +12,7 @@ use toklat_protocol::{Marker, Origin, Stamp, Transaction};
 
 use crate::batch::{Tables, touched_tables};
 use crate::binding::{Binder, Effect, Purpose};
-use crate::claim::{claim_keys, vacate_keys, write_keyless};
+use crate::claim::{claim_keys, remove_missed, vacate_keys, write_keyless};
 use crate::fault::Interrupt;
 use crate::memory::Memory;
 use crate::plan::TablePlan;
@@ -237,6 +237,7 @@ impl Attempt<'_> {
                     return Err(Interrupt::Replan);
                 }
                 takes_locks |= plan.settle(history);
+                remove_missed(self.writer, plan).await?;
             }
             self.claim(tables).await?;
             if !takes_locks {

@@ -139,6 +139,17 @@ pub(crate) async fn write_keyless(
     Ok(())
 }
 
+/// Tries again the keyless deletes that found no row. A peer can delete a row whose insert is in
+/// this site's log but not yet visible here; after a barrier it is.
+pub(crate) async fn remove_missed(
+    writer: &mut dyn Writer,
+    plan: &mut TablePlan,
+) -> Result<(), Fault> {
+    let missed = remove(writer, plan.id, plan.keyless_missed.iter().collect()).await?;
+    plan.keyless_missed = missed.into_iter().cloned().collect();
+    Ok(())
+}
+
 async fn remove<'a>(
     writer: &mut dyn Writer,
     table: TableId,
