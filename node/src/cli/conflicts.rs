@@ -1,5 +1,6 @@
 //! `toklat conflicts`
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value as Json;
@@ -110,7 +111,7 @@ async fn list(client: &mut Client, cluster: &Cluster, args: List) -> Result<(), 
 }
 
 fn summary(ConflictEntry { id, logged_at, conflict, .. }: &ConflictEntry) -> Vec<String> {
-    let handlers: Vec<&str> = conflict.decisions.iter().map(|each| &*each.handler).collect();
+    let handlers: BTreeSet<&str> = conflict.decisions.iter().map(|each| &*each.handler).collect();
     vec![
         id.clone(),
         to_the_second(logged_at),
@@ -118,7 +119,7 @@ fn summary(ConflictEntry { id, logged_at, conflict, .. }: &ConflictEntry) -> Vec
         output::row(&conflict.key),
         conflict.kind.name().to_owned(),
         conflict.change_origin.clone(),
-        handlers.join(", "),
+        Vec::from_iter(handlers).join(", "),
     ]
 }
 

@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::failure::Failure;
+
+/// A time fits.
+const WIDEST_UNWRAPPED: u16 = 20;
 
 /// The first failed write to standard output. A command that changes things goes on without it.
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
@@ -84,11 +87,12 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     for cells in rows {
         table.add_row(cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>());
     }
-    for column in table.column_iter_mut() {
+    let widths = table.column_max_content_widths();
+    for (column, width) in table.column_iter_mut().zip(widths) {
         column.set_padding((0, 2));
-    }
-    if let Some(first) = table.column_mut(0) {
-        first.set_constraint(comfy_table::ColumnConstraint::ContentWidth);
+        if column.index == 0 || width <= WIDEST_UNWRAPPED {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
     }
     table.trim_fmt()
 }

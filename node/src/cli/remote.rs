@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use toklat_cluster_config::{ConfigFile, Site};
 
 use super::unless_any;
-use crate::admin::api::{AdminError, SiteRequest};
+use crate::admin::api::{AdminError, NodeReport, Request, SiteRequest};
 use crate::admin::client::Client;
 use crate::failure::Failure;
 
@@ -29,12 +29,20 @@ pub async fn with_client<T>(
     result
 }
 
+/// Fails once if no node answers, rather than after a timeout for each site.
+pub async fn reach(client: &mut Client) -> Result<(), Failure> {
+    Ok(client.call::<NodeReport>(&Request::NodeReport).await.map(drop)?)
+}
+
 /// The answers of the sites that gave one, and a failure that names the others.
 pub async fn ask_each<'a, T: DeserializeOwned>(
     client: &mut Client,
     sites: &'a [Site],
     request: SiteRequest,
 ) -> (Vec<(&'a str, T)>, Result<(), Failure>) {
+    if let Err(failure) = reach(client).await {
+        return (Vec::new(), Err(failure));
+    }
     let (mut answers, mut problems) = (Vec::new(), Vec::new());
     for site in sites {
         match client.at_site(&site.name, request.clone()).await {

@@ -7,7 +7,7 @@ use toklat_protocol::{Clock, Origin};
 use toklat_trail::Trail;
 
 use super::output::{self, escaped, say};
-use super::remote::with_client;
+use super::remote::{reach, with_client};
 use super::{durations, names, unless_any};
 use crate::admin::api::{LcrView, Request, TrailPage};
 use crate::admin::view::trail_page;
@@ -49,6 +49,7 @@ pub async fn run(Action::Dump(args): Action, config: &ConfigFile) -> Result<(), 
     let sites = names::site_or_all(&config.cluster, args.site.as_deref())?;
     let Some(node) = &args.node else {
         return with_client(config, async |client| {
+            reach(client).await?;
             let page = async |site: &str, after| {
                 let request = Request::Trail { site: site.to_owned(), after };
                 client.call(&request).await.map_err(|error| error.to_string())

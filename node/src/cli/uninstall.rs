@@ -2,16 +2,23 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use toklat_cluster_config::SiteUrl;
+use tokio::time::timeout;
+use toklat_cluster_config::{ConfigFile, SiteUrl};
 use toklat_converge::Fault;
+use toklat_protocol::Clock;
 use toklat_site::{Site, SiteName};
 
 use super::confirm::Consent;
 use super::output::{self, counted, say};
+use super::remote::with_client;
 use super::{load, names};
+use crate::admin::api::SiteRequest;
 use crate::failure::Failure;
 use crate::sites;
+
+const NODE_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,8 +38,20 @@ pub struct Args {
     consent: Consent,
 }
 
+struct Target {
+    /// What to call it.
+    title: String,
+    database: Arc<dyn Site>,
+}
+
 pub async fn run(args: Args, config_path: &Path) -> Result<(), Failure> {
-    let (title, database) = open(&args.database, config_path)?;
+    // Whatever has a password in it has one of these, and must not be echoed as an unknown name.
+    let is_url = args.database.contains([':', '$', '=']);
+    let config = if is_url { None } else { Some(load(config_path)?) };
+    let Target { title, database } = match &config {
+        Some(config) => by_name(config, &args.database)?,
+        None => by_url(&args.database)?,
+    };
     let failed = |fault: Fault| Failure::Failed(format!("cannot uninstall from {title}: {fault}"));
     let removal = database.plan_uninstall().await.map_err(failed)?;
     if removal.statements.is_empty() {
@@ -54,25 +73,39 @@ pub async fn run(args: Args, config_path: &Path) -> Result<(), Failure> {
         );
         return Ok(());
     }
+    if let Some(config) = &config
+        && is_served(config, &args.database).await
+    {
+        return Err(failed(Fault::Stopped("its node is running; stop it first".to_owned())));
+    }
     args.consent.obtain(&consequences)?;
     database.uninstall().await.map_err(failed)?;
     say!("Removed. Before you set this site up again, remove the nodes' data directories.");
     Ok(())
 }
 
-/// The database, and what to call it.
-fn open(site_or_url: &str, config_path: &Path) -> Result<(String, Arc<dyn Site>), Failure> {
-    // Whatever has a password in it has one of these, and must not be echoed as an unknown name.
-    let (title, database) = if site_or_url.contains([':', '$', '=']) {
-        let url = site_or_url.parse::<SiteUrl>().map_err(|e| Failure::Usage(e.to_string()))?;
-        let nameless = SiteName { cluster: String::new(), site: String::new() };
-        (url.to_string(), sites::open(nameless, &url, Path::new(".")))
-    } else {
-        let config = load(config_path)?;
-        let site = names::site(&config.cluster, site_or_url)?;
-        let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
-        (format!("site {}", site.name), sites::open(name, &site.url, &config.dir))
-    };
-    let database = database.map_err(|fault| Failure::Usage(format!("{title}: {fault}")))?;
-    Ok((title, database))
+fn by_url(url: &str) -> Result<Target, Failure> {
+    let url = url.parse::<SiteUrl>().map_err(|error| Failure::Usage(error.to_string()))?;
+    let nameless = SiteName { cluster: String::new(), site: String::new() };
+    target(url.to_string(), sites::open(nameless, &url, Path::new(".")))
+}
+
+fn by_name(config: &ConfigFile, name: &str) -> Result<Target, Failure> {
+    let site = names::site(&config.cluster, name)?;
+    let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
+    target(format!("site {}", site.name), sites::open(name, &site.url, &config.dir))
+}
+
+fn target(title: String, opened: Result<Arc<dyn Site>, Fault>) -> Result<Target, Failure> {
+    let database = opened.map_err(|fault| Failure::Usage(format!("{title}: {fault}")))?;
+    Ok(Target { title, database })
+}
+
+/// Whether the site's node is known to run. It would set the site up again behind our back.
+async fn is_served(config: &ConfigFile, site: &str) -> bool {
+    let ask = with_client(config, async |client| {
+        let request = SiteRequest::FirstChangeAfter { clock: Clock::ZERO };
+        Ok(client.at_site::<Option<Clock>>(site, request).await?)
+    });
+    matches!(timeout(NODE_PATIENCE, ask).await, Ok(Ok(_)))
 }

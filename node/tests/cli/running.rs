@@ -163,6 +163,7 @@ fn uninstall_leaves_the_tables_as_they_were() {
     let nodes = folder.start();
     folder.sql("east", "insert into items values (1, 'one', null)");
     folder.run("wait", 0);
+    assert_has(&folder.run("uninstall east --yes", 1).err, &["its node is running"]);
     drop(nodes);
     let installed = schema("east");
     assert_ne!(installed, original);

@@ -44,7 +44,7 @@ fn a_missing_or_wrong_configuration_exits_2() {
 fn with_no_node_running_the_answer_is_no() {
     let folder = Folder::with_sites();
     folder.run("certs", 0);
-    assert_has(&folder.run("status", 1).err, &["no node answers"]);
+    assert_eq!(folder.run("errors list", 1).err.matches("no node answers").count(), 1);
     assert_has(&folder.run("wait --timeout 200ms", 1).err, &["waiting for capture at site east"]);
     assert_has(&folder.run("trail dump --node n1", 1).err, &["has not run on this host"]);
 }

@@ -91,10 +91,9 @@ impl Story<'_> {
         let rows = entries.iter().rev().map(|ConflictEntry { id, conflict, .. }| {
             let decisions = conflict.decisions.iter().map(|d| conflicts::explain(conflict, d));
             let row = format!("{} {}", conflict.table, output::row(&conflict.key));
-            let kind = conflict.kind.name().to_owned();
-            vec![id.clone(), row, kind, decisions.collect::<Vec<_>>().join("; ")]
+            vec![id.clone(), row, decisions.collect::<Vec<_>>().join("; ")]
         });
-        say!("{}", indented(&table(&["id", "row", "kind", "decision"], rows)));
+        say!("{}", indented(&table(&["id", "row", "decision"], rows)));
         Ok(())
     }
 
