@@ -1,6 +1,7 @@
 //! A checked cluster: its nodes, sites and table entries.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,10 @@ pub struct Cluster {
     pub name: String,
     /// How many nodes hold a change before its database may forget it: 1 to the number of nodes.
     pub trail_copies: usize,
+    /// Trails are kept at least this long, even once every site has applied them.
+    pub trail_retention: Duration,
+    /// The most that one node's trails may take, in bytes.
+    pub trail_limit: u64,
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     /// In the order of the file, which matters: see [`Cluster::table_settings`].
@@ -25,6 +30,15 @@ impl Cluster {
     pub fn site(&self, name: &str) -> Option<&Site> {
         self.sites.iter().find(|site| site.name == name)
     }
+
+    /// What may be stored and sent: see [`SiteUrl::with_secret_from`] for the way back.
+    pub fn without_secrets(&self) -> Cluster {
+        let mut cluster = self.clone();
+        for site in &mut cluster.sites {
+            site.url = site.url.without_secret();
+        }
+        cluster
+    }
 }
 
 /// One Toklat process.
@@ -33,9 +47,13 @@ pub struct Node {
     pub name: String,
     /// `host:port`, where the host may be a name.
     pub peer: String,
+    /// Where it binds, if that is not `peer`.
+    pub listen: Option<String>,
     pub http: Option<String>,
     /// As written: join it to [`ConfigFile::dir`](crate::ConfigFile::dir).
     pub data_dir: PathBuf,
+    /// The only nodes that it talks to, or `None` for all: see [`Cluster::are_linked`].
+    pub links: Option<Vec<String>>,
 }
 
 /// One replicated database.
@@ -44,6 +62,8 @@ pub struct Site {
     pub name: String,
     pub url: SiteUrl,
     pub node: String,
+    /// The nodes that run its roles in preference to `node`, best first.
+    pub capture_on: Vec<String>,
 }
 
 pub(crate) const MAX_NAME_CHARS: usize = 40;

@@ -7,12 +7,13 @@ use std::str::FromStr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::secrets::{is_variable_name, passwords, redact};
+use crate::secrets::{MASK, is_variable_name, passwords, redact};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A database URL with its variables unexpanded. `Display` and `Debug` hide a literal password.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A database URL with its variables unexpanded. `Display` and `Debug` hide a literal password,
+/// and `==` ignores what it is.
+#[derive(Clone, Eq, Serialize, Deserialize)]
 pub struct SiteUrl(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub enum Location {
 pub enum UrlError {
     MissingVariable(String),
     MalformedVariable,
+    MissingPassword,
     UnknownScheme,
     Mysql,
     StrayWhitespace,
@@ -48,6 +50,9 @@ impl UrlError {
                 return format!("the environment variable {name} is not set, or is not UTF-8");
             }
             Self::MalformedVariable => "the URL has a malformed variable",
+            Self::MissingPassword => {
+                "the cluster stores no passwords, and this node's file has none for the site"
+            }
             Self::UnknownScheme => "the URL names no known kind of database",
             Self::Mysql => "mysql:// URLs are not supported by this version",
             Self::StrayWhitespace => {
@@ -64,6 +69,9 @@ impl UrlError {
         match self {
             Self::MissingVariable(_) => "set it for the process that connects to this site",
             Self::MalformedVariable => "write ${NAME}, with letters, digits and _ in the name",
+            Self::MissingPassword => {
+                "write it in the site's url in this node's file and restart the node, or use ${VAR} for it"
+            }
             Self::UnknownScheme | Self::Mysql => {
                 "write postgres://USER@HOST/DATABASE, sqlite:///absolute/file.db or sqlite:relative.db"
             }
@@ -108,7 +116,41 @@ impl SiteUrl {
         dir: &Path,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Location, UrlError> {
+        if self.lacks_secret() {
+            return Err(UrlError::MissingPassword);
+        }
         Location::parse(&self.expand(variable)?, dir)
+    }
+
+    /// Puts back the password that [`Cluster::without_secrets`](crate::Cluster::without_secrets)
+    /// took out, from the same site's URL in this node's own file. Any other URL stays as it is.
+    pub fn with_secret_from(&self, own_file_url: Option<&SiteUrl>) -> Result<SiteUrl, UrlError> {
+        if !self.lacks_secret() {
+            return Ok(self.clone());
+        }
+        let own = own_file_url.filter(|own| own.has_literal_password() && !own.lacks_secret());
+        let own = own.ok_or(UrlError::MissingPassword)?.written();
+        let (gaps, secrets) = (passwords(&self.0), passwords(own));
+        if gaps.len() != secrets.len() {
+            return Err(UrlError::MissingPassword);
+        }
+        let mut url = self.0.clone();
+        for (gap, secret) in gaps.into_iter().zip(secrets).rev() {
+            url.replace_range(gap, &own[secret]);
+        }
+        Ok(SiteUrl(url))
+    }
+
+    pub(crate) fn without_secret(&self) -> SiteUrl {
+        SiteUrl(self.to_string())
+    }
+
+    fn lacks_secret(&self) -> bool {
+        self.has_literal_password() && passwords(&self.0).into_iter().any(|at| &self.0[at] == MASK)
+    }
+
+    pub(crate) fn written(&self) -> &str {
+        &self.0
     }
 
     /// Whether a password is written out, rather than left to a variable.
@@ -196,6 +238,12 @@ impl Location {
             }
             path => Ok(Location::Sqlite(dir.join(path))),
         }
+    }
+}
+
+impl PartialEq for SiteUrl {
+    fn eq(&self, other: &SiteUrl) -> bool {
+        self.0 == other.0 || self.without_secret().0 == other.without_secret().0
     }
 }
 

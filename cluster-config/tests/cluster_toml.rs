@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use toklat_cluster_config::{Cluster, ConfigFile, ConflictRule, OnDelete, Resolve, TableSettings};
+use toklat_cluster_config::{
+    Cluster, ConfigFile, ConflictRule, Location, OnDelete, Resolve, TableSettings, UrlError,
+};
 
 const FILE: &str = r#"name = "shop"
 [[node]]
@@ -154,7 +156,6 @@ fn settings_that_this_version_lacks_are_refused_at_their_line() {
         (top, "protection = 'availability'"),
         (site, "role = 'standby'"),
         (site, "copy_from = 'west'"),
-        (site, "capture_on = ['n2']"),
         (site, "capture_url = 'postgres://u:s3cret@h/d'"),
         (site, "delay = '1h'"),
         (table, "on_unique = 'latest'"),
@@ -243,4 +244,118 @@ fn files_are_loaded_or_refused_with_the_next_step() {
     std::fs::write(&path, FILE).unwrap();
     let file = ConfigFile::load(&path).unwrap();
     assert_eq!((file.dir.as_path(), file.cluster), (dir.path(), parse(FILE)));
+}
+
+/// Adds a node for each `links` line, from n3 on.
+fn with_nodes(links: &[&str]) -> String {
+    let nodes = (3..).zip(links).map(|(number, links)| {
+        format!("[[node]]\nname = 'n{number}'\npeer = '127.0.0.1:740{number}'\n{links}\n")
+    });
+    FILE.to_owned() + &nodes.collect::<String>()
+}
+
+#[test]
+fn trail_settings_and_placement_are_checked() {
+    let cluster = parse(&format!("trail_retention = '2d'\ntrail_limit = '5 GB'\n{FILE}"));
+    assert_eq!((cluster.trail_retention.as_secs(), cluster.trail_limit), (172_800, 5_000_000_000));
+    assert_eq!((parse(FILE).trail_retention.as_secs(), parse(FILE).trail_limit), (0, 100 << 30));
+    for (after, setting, words) in [
+        ("\"shop\"", "trail_retention = 60", "not a duration"),
+        ("\"shop\"", "trail_retention = '-1h'", "not a duration"),
+        ("\"shop\"", "trail_limit = '99999999999TiB'", "not a size"),
+        ("\"shop\"", "trail_limit = '1023KiB'", "at least 1MiB"),
+        ("node = \"n1\"", "capture_on = ['n22']", "did you mean `n2`?"),
+        ("node = \"n1\"", "capture_on = ['n2', 'n2']", "listed twice"),
+        ("node = \"n2\"", "capture_on = ['n1']", "SQLite"),
+        ("\"two\"", "listen = '7402'", "host:port"),
+        ("\"two\"", "links = ['n2']", "to itself"),
+        ("\"two\"", "links = ['n7']", "no node named"),
+        ("\"two\"", "links = []", "no chain of links joins n2 to n1"),
+    ] {
+        assert_refused(&FILE.replace(after, &format!("{after}\n{setting}")), words);
+    }
+}
+
+#[test]
+fn unlinked_nodes_are_joined_by_the_shortest_chain() {
+    let cluster = parse(&with_nodes(&["links = ['n2', 'n4']", "links = ['n3']"]));
+    assert!(cluster.are_linked("n1", "n2") && cluster.are_linked("n2", "n3"));
+    assert!(!cluster.are_linked("n1", "n3") && !cluster.are_linked("n1", "n1"));
+    let way = |from, to| (cluster.next_hop(from, to), cluster.distance(from, to));
+    assert_eq!(way("n1", "n4"), (Some("n2"), Some(3)));
+    assert_eq!(way("n4", "n1"), (Some("n3"), Some(3)));
+    assert_eq!(way("n3", "n4"), (Some("n4"), Some(1)));
+    assert_eq!(way("n1", "n1"), (None, Some(0)));
+    assert_eq!(way("n1", "n9"), (None, None));
+    assert_refused(&with_nodes(&["links = ['n2']", "links = ['n3']"]), "joins n4 to n1");
+}
+
+#[test]
+fn a_written_file_parses_back() {
+    let tables = r#"[[table]]
+name = 'sales."v1.2"'
+exclude = false
+on_delete = 'latest'
+conflict = [
+  { columns = ["a\nb", 'c"'], resolve = 'minimum', by = 'c"' },
+  { columns = ['d'], resolve = 'priority', order = [1, 'x'] },
+  { columns = ['e'], resolve = 'delta' },
+  { resolve = 'home', site = 'east' },
+]"#;
+    let text = with_nodes(&["links = ['n1']\nlisten = '0.0.0.0:1'"])
+        .replace("node = \"n1\"", "node = 'n1'\ncapture_on = ['n3']");
+    let cluster =
+        parse(&format!("trail_retention = '90s'\ntrail_limit = '1500KB'\n{text}{tables}"));
+    assert_eq!(parse(&cluster.to_toml()), cluster);
+    assert_eq!(parse(&cluster.to_toml_without_secrets()), cluster);
+    assert!(cluster.to_toml().contains("s3cret"));
+    assert!(!cluster.to_toml_without_secrets().contains("s3cret"));
+}
+
+#[test]
+fn a_password_comes_back_only_from_the_nodes_own_file() {
+    let (own, stored) = (parse(FILE), parse(&FILE.replace("db.east", "moved")).without_secrets());
+    let (east, west) = (&stored.sites[0].url, &stored.sites[1].url);
+    let restored = east.with_secret_from(Some(&own.sites[0].url)).unwrap();
+    let expected = Location::Postgres("postgres://toklat:s3cret@moved/shop".into());
+    assert_eq!(restored.resolve(Path::new("/")), Ok(expected));
+    assert_eq!(east.resolve(Path::new("/")), Err(UrlError::MissingPassword));
+    for own in [None, Some(east), Some(west)] {
+        assert_eq!(east.with_secret_from(own), Err(UrlError::MissingPassword));
+    }
+    assert_eq!(west.with_secret_from(None).as_ref(), Ok(west));
+}
+
+#[test]
+fn differences_are_listed_and_removals_marked() {
+    let lines = |old: &str, new: &str| -> Vec<_> {
+        let found = parse(old).differences(&parse(new));
+        found.iter().map(|each| (each.to_string(), each.is_removal())).collect()
+    };
+    assert_eq!(lines(FILE, &FILE.replace("s3cret", "other")), []);
+    let new = format!("trail_copies = 1\n{FILE}[[table]]\nname = 'tmp'\nexclude = true");
+    let expected = [
+        ("~ cluster: trail_copies 2 -> 1", false),
+        ("- node \"n3\"", true),
+        (
+            r#"~ site "east": url "postgres://toklat:***@db.east/shop" -> "postgres://toklat:***@b/shop""#,
+            false,
+        ),
+        ("+ table \"tmp\": exclude = true", true),
+    ];
+    let expected = expected.map(|(line, is_removal)| (line.to_owned(), is_removal));
+    assert_eq!(lines(&with_nodes(&[""]), &new.replace("db.east", "b")), expected);
+
+    let mut reordered = parse(&new);
+    reordered.tables.reverse();
+    assert!(reordered.differences(&parse(&new))[0].is_removal());
+}
+
+#[test]
+fn a_running_cluster_keeps_its_name_and_sites() {
+    let check = |new: &str| parse(FILE).check_change(&parse(new));
+    assert_eq!(check(&with_nodes(&[""])), Ok(()));
+    assert!(check(&FILE.replace("\"shop\"", "'store'")).unwrap_err().contains("renamed"));
+    let refusal = check(&FILE.replace("\"west\"", "'north'")).unwrap_err();
+    assert!(refusal.contains("removes west, adds north"), "{refusal}");
 }

@@ -10,14 +10,18 @@ use super::section::{Field, Keys, Section};
 use crate::address::{Address, Host};
 use crate::cluster::{MAX_NAME_CHARS, is_valid_name};
 use crate::error::quoted;
+use crate::links::distances;
 use crate::{Engine, Node, Site, SiteUrl, UrlError};
 
-pub(super) const NODE: Keys =
-    Keys { place: "[[node]]", known: &["name", "peer", "http", "data_dir"], unsupported: &[] };
-pub(super) const SITE: Keys = Keys {
+pub(crate) const NODE: Keys = Keys {
+    place: "[[node]]",
+    known: &["name", "peer", "listen", "http", "data_dir", "links"],
+    unsupported: &[],
+};
+pub(crate) const SITE: Keys = Keys {
     place: "[[site]]",
-    known: &["name", "url", "node", "role"],
-    unsupported: &["copy_from", "capture_on", "capture_url", "delay"],
+    known: &["name", "url", "node", "capture_on", "role"],
+    unsupported: &["copy_from", "capture_url", "delay"],
 };
 
 pub(super) struct Members<'a> {
@@ -33,9 +37,37 @@ pub(super) fn read<'a>(nodes: &[Section<'a>], sites: &[Section<'a>]) -> Members<
         machines: HashMap::new(),
         claims: HashSet::new(),
     };
-    let nodes = nodes.iter().filter_map(|section| reader.node(section)).collect();
+    let read = nodes.iter().filter_map(|section| Some((reader.node(section)?, section))).collect();
+    let nodes = link(read, &reader.node_names, nodes.len());
     let sites = sites.iter().filter_map(|section| reader.site(section)).collect();
     Members { nodes, sites, site_names: reader.site_names }
+}
+
+/// Reads `links`, which may name nodes further down the file.
+fn link<'a>(read: Vec<(Node, &Section<'a>)>, names: &Names<'a>, entries: usize) -> Vec<Node> {
+    let (mut nodes, sections): (Vec<_>, Vec<_>) = read.into_iter().unzip();
+    let mut is_complete = nodes.len() == entries;
+    for (node, section) in nodes.iter_mut().zip(&sections) {
+        let Some(field) = section.get("links") else { continue };
+        node.links = names.references(&field).and_then(|links| {
+            if links.contains(&node.name) {
+                return field
+                    .refuse("a node cannot link to itself".into(), "list only other nodes");
+            }
+            Some(links)
+        });
+        is_complete &= node.links.is_some();
+    }
+    if is_complete
+        && let Some(first) = nodes.first()
+        && let Some(apart) = distances(&nodes, 0).iter().position(Option::is_none)
+    {
+        sections[apart].refuse::<()>(
+            format!("no chain of links joins {} to {}", nodes[apart].name, first.name),
+            "add to `links`: two nodes are linked unless the list of either leaves the other out",
+        );
+    }
+    nodes
 }
 
 pub(super) fn name<'a>(field: &Field<'a>) -> Option<&'a str> {
@@ -91,12 +123,23 @@ impl<'a> Names<'a> {
             &self.listed,
         )
     }
+
+    fn references(&self, field: &Field<'a>) -> Option<Vec<String>> {
+        let mut seen = HashSet::new();
+        let once = |item: &Field<'a>| match self.reference(item)? {
+            name if seen.insert(name) => Some(name.to_owned()),
+            name => item.refuse(format!("{name} is listed twice"), "list it once"),
+        };
+        let names: Vec<_> = field.list()?.iter().map(once).collect();
+        names.into_iter().collect()
+    }
 }
 
 /// Something that only one entry may use within a [`Scope`].
 #[derive(PartialEq, Eq, Hash)]
 enum Claim {
     Peer(Address),
+    Listen(Address),
     Http(Address),
     DataDir(PathBuf),
     File(PathBuf),
@@ -123,10 +166,20 @@ impl<'a> Reader<'a> {
         let name = self.node_names.declare(section, "\"n1\"");
         let peer = section.require("peer", "\"10.0.0.1:7401\"").and_then(|field| self.peer(&field));
         let http = section.get("http").and_then(|field| Some((address(&field)?, field)));
+        let listen = section.get("listen").and_then(|field| Some((address(&field)?, field)));
         let dir = section.get("data_dir").and_then(|field| Some((field.filled_text()?, field)));
         let (name, (peer, machine)) = (name?, peer?);
         self.machines.insert(name, machine.clone());
 
+        let listen = listen.map(|((text, address), field)| {
+            if !self.claims.insert((machine.clone(), Claim::Listen(address))) {
+                field.refuse::<()>(
+                    "another node has this listen address".into(),
+                    "use another port",
+                );
+            }
+            text.to_owned()
+        });
         let http = http.map(|((text, address), field)| {
             let scope = if address.host.is_local() { machine.clone() } else { Scope::Cluster };
             if !self.claims.insert((scope, Claim::Http(address))) {
@@ -144,7 +197,14 @@ impl<'a> Reader<'a> {
                 None => section.refuse(message, help),
             };
         }
-        Some(Node { name: name.to_owned(), peer: peer.to_owned(), http, data_dir })
+        Some(Node {
+            name: name.to_owned(),
+            peer: peer.to_owned(),
+            listen,
+            http,
+            data_dir,
+            links: None,
+        })
     }
 
     fn peer(&mut self, field: &Field<'a>) -> Option<(&'a str, Scope<'a>)> {
@@ -170,17 +230,27 @@ impl<'a> Reader<'a> {
         if let Some(role) = section.get("role") {
             role.choice(&[("writable", ())], &["standby"]);
         }
+        let capture_on = section
+            .get("capture_on")
+            .and_then(|field| Some((self.node_names.references(&field)?, field)));
         let field = section.require("url", "\"postgres://USER@HOST/DATABASE\"")?;
         let url: SiteUrl = match field.text()?.parse() {
             Ok(url) => url,
             Err::<_, UrlError>(error) => return field.refuse(error.cause(), error.help()),
+        };
+        let capture_on = match capture_on {
+            Some((_, field)) if url.engine() == Some(Engine::Sqlite) => field.refuse(
+                "a SQLite site runs only on the node that has its file".into(),
+                "remove `capture_on`",
+            )?,
+            listed => listed.map(|(nodes, _)| nodes).unwrap_or_default(),
         };
         let node = node?;
         if !self.claims.insert(self.database(&url, node)) {
             let help = "each site needs a database of its own";
             return field.refuse("another site has this URL's database".into(), help);
         }
-        Some(Site { name: name?.to_owned(), url, node: node.to_owned() })
+        Some(Site { name: name?.to_owned(), url, node: node.to_owned(), capture_on })
     }
 
     fn database(&self, url: &SiteUrl, node: &'a str) -> (Scope<'a>, Claim) {

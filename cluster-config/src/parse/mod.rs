@@ -3,24 +3,38 @@
 //! The TOML is walked by hand rather than deserialized, so that one run finds every mistake.
 //! Each reader notes what is wrong and goes on; its result counts only if nothing was noted.
 
-mod members;
+pub(crate) mod members;
 mod section;
 mod syntax;
-mod tables;
+pub(crate) mod tables;
+
+use std::time::Duration;
 
 use toml::de::DeTable;
 
 use self::section::{Keys, Mistakes, Section};
+use crate::quantity::{BYTES, MILLISECONDS};
 use crate::{Cluster, ConfigError};
 
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 pub(crate) const SAVE_AS_UTF8: &str =
     "save it as UTF-8, not as UTF-16 (\"Unicode\") or a code page";
 const DEFAULT_TRAIL_COPIES: usize = 2;
+pub(crate) const DEFAULT_TRAIL_LIMIT: u64 = 100 << 30;
+const MIN_TRAIL_LIMIT: u64 = 1 << 20;
 
-const TOP: Keys = Keys {
+pub(crate) const TOP: Keys = Keys {
     place: "the top of the file",
-    known: &["name", "trail_copies", "protection", "node", "site", "table"],
+    known: &[
+        "name",
+        "trail_copies",
+        "trail_retention",
+        "trail_limit",
+        "protection",
+        "node",
+        "site",
+        "table",
+    ],
     unsupported: &["feed", "queue"],
 };
 
@@ -60,9 +74,39 @@ fn read(top: &Section) -> Option<Cluster> {
     let members = members::read(&node_sections, &top.blocks("site", &members::SITE));
     let tables = top.blocks("table", &tables::TABLE);
     let tables = tables.iter().filter_map(|each| tables::read(each, &members.site_names)).collect();
+    let (retention, limit) = (trail_retention(top), trail_limit(top));
     let trail_copies = trail_copies(top, node_sections.len())?;
+    let (trail_retention, trail_limit) = (retention?, limit?);
     let (nodes, sites) = (members.nodes, members.sites);
-    Some(Cluster { name: name?.to_owned(), trail_copies, nodes, sites, tables })
+    Some(Cluster {
+        name: name?.to_owned(),
+        trail_copies,
+        trail_retention,
+        trail_limit,
+        nodes,
+        sites,
+        tables,
+    })
+}
+
+fn trail_retention(top: &Section) -> Option<Duration> {
+    let Some(field) = top.get("trail_retention") else { return Some(Duration::ZERO) };
+    MILLISECONDS.parse(&field.text_or_integer()?).map(Duration::from_millis).or_else(|| {
+        let help = "write a whole number and one of ms, s, m, h or d, as in \"36h\"";
+        field.refuse("`trail_retention` is not a duration".into(), help)
+    })
+}
+
+fn trail_limit(top: &Section) -> Option<u64> {
+    let Some(field) = top.get("trail_limit") else { return Some(DEFAULT_TRAIL_LIMIT) };
+    match BYTES.parse(&field.text_or_integer()?) {
+        Some(bytes) if bytes >= MIN_TRAIL_LIMIT => Some(bytes),
+        Some(_) => field.refuse("`trail_limit` must be at least 1MiB".into(), "raise it"),
+        None => field.refuse(
+            "`trail_limit` is not a size".into(),
+            "write a whole number and one of MiB, GiB, TiB, MB, GB or TB, as in \"100GiB\"",
+        ),
+    }
 }
 
 fn trail_copies(top: &Section, nodes: usize) -> Option<usize> {

@@ -49,7 +49,7 @@ fn closest<'c>(word: &str, choices: &[&'c str]) -> Option<&'c str> {
 }
 
 /// The keys of one kind of section.
-pub(super) struct Keys {
+pub(crate) struct Keys {
     pub place: &'static str,
     pub known: &'static [&'static str],
     /// Refused by name: ignoring one would leave the user trusting a setting that does nothing.
@@ -79,7 +79,9 @@ impl<'a> Section<'a> {
                 mistakes.note(Some(key.span()), message, "remove it");
             } else if !keys.known.contains(&word) {
                 let help = match word {
-                    "trail_copies" | "protection" => "move it above the first [[...]] line".into(),
+                    "trail_copies" | "trail_retention" | "trail_limit" | "protection" => {
+                        "move it above the first [[...]] line".into()
+                    }
                     _ => mistakes.suggest(word, keys.known),
                 };
                 let message = format!("unknown key {} in {}", quoted(word), keys.place);

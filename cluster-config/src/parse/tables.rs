@@ -7,12 +7,12 @@ use super::section::{Field, Keys, Section};
 use crate::error::quoted;
 use crate::{ConflictRule, OnDelete, Resolve, TableEntry, TablePattern};
 
-pub(super) const TABLE: Keys = Keys {
+pub(crate) const TABLE: Keys = Keys {
     place: "[[table]]",
     known: &["name", "exclude", "conflict", "on_delete", "on_unique"],
     unsupported: &[],
 };
-const RULE: Keys = Keys {
+pub(crate) const RULE: Keys = Keys {
     place: "a conflict rule",
     known: &["columns", "resolve", "by", "order", "site"],
     unsupported: &["file"],
@@ -40,6 +40,10 @@ const HANDLERS: &[(&str, Handler)] = &[
     ("overwrite", Handler::Latest),
     ("discard", Handler::Earliest),
 ];
+
+pub(crate) fn handler_names() -> impl Iterator<Item = &'static str> {
+    HANDLERS.iter().map(|&(name, _)| name)
+}
 
 pub(super) fn read<'a>(section: &Section<'a>, sites: &Names<'a>) -> Option<TableEntry> {
     let name = section.require("name", "\"*\"").and_then(|field| pattern(&field));

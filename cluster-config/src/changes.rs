@@ -1,0 +1,122 @@
+//! What differs between two configurations, and whether a running cluster can go from one to the other.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Cluster;
+use crate::write::{Settings, joined};
+
+/// Displays as one line, which holds no password.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    line: String,
+    is_removal: bool,
+}
+
+impl Difference {
+    fn new(line: String, is_removal: bool) -> Difference {
+        Difference { line: line.replace('\n', "\\n"), is_removal }
+    }
+
+    /// Whether a node or an entry goes, or tables may come to be excluded.
+    pub fn is_removal(&self) -> bool {
+        self.is_removal
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.line)
+    }
+}
+
+impl Cluster {
+    /// Empty if the two are equal, literal passwords aside.
+    pub fn differences(&self, new: &Cluster) -> Vec<Difference> {
+        let (old, new) = (self.without_secrets(), new.without_secrets());
+        let mut found = changed_keys("cluster", &old.settings(), &new.settings());
+        for ((kind, old), (_, new)) in entries(&old).into_iter().zip(entries(&new)) {
+            found.extend(changed_entries(kind, &old, &new));
+        }
+        found
+    }
+
+    /// Refuses, with the reason, what a running cluster cannot change.
+    pub fn check_change(&self, new: &Cluster) -> Result<(), String> {
+        if self.name != new.name {
+            let (old, new) = (&self.name, &new.name);
+            return Err(format!(
+                "the cluster {old} cannot be renamed to {new}; keep name = \"{old}\""
+            ));
+        }
+        let names = |cluster: &Cluster| -> BTreeSet<_> {
+            cluster.sites.iter().map(|site| site.name.clone()).collect()
+        };
+        let (old, new) = (names(self), names(new));
+        let removed = old.difference(&new).map(|site| format!("removes {site}"));
+        let added = new.difference(&old).map(|site| format!("adds {site}"));
+        match removed.chain(added).collect::<Vec<_>>().join(", ") {
+            changes if changes.is_empty() => Ok(()),
+            changes => Err(format!(
+                "this version cannot add, remove or rename sites, and the new configuration \
+                 {changes}; keep the sites as they are"
+            )),
+        }
+    }
+}
+
+fn entries(cluster: &Cluster) -> [(&'static str, Vec<Settings>); 3] {
+    [
+        ("node", cluster.nodes.iter().map(|node| node.settings()).collect()),
+        ("site", cluster.sites.iter().map(|site| site.settings()).collect()),
+        ("table", cluster.tables.iter().map(|table| table.settings()).collect()),
+    ]
+}
+
+fn name(entry: &Settings) -> &str {
+    entry[0].1.as_deref().unwrap_or_default()
+}
+
+fn excludes(entry: &Settings) -> bool {
+    entry.iter().any(|(key, value)| *key == "exclude" && value.as_deref() == Some("true"))
+}
+
+/// Entries are paired by name, and table entries that share one in their order.
+fn changed_entries(kind: &str, old: &[Settings], new: &[Settings]) -> Vec<Difference> {
+    let mut unpaired = HashMap::<_, Vec<_>>::new();
+    for (index, entry) in old.iter().enumerate().rev() {
+        unpaired.entry(name(entry)).or_default().push(index);
+    }
+    let mut found = Vec::new();
+    let mut order = Vec::new();
+    for entry in new {
+        let place = format!("{kind} {}", name(entry));
+        if let Some(index) = unpaired.get_mut(name(entry)).and_then(Vec::pop) {
+            order.push(index);
+            found.extend(changed_keys(&place, &old[index], entry));
+        } else {
+            let line = format!("+ {place}: {}", joined(&entry[1..], ", "));
+            found.push(Difference::new(line.trim_end_matches([':', ' ']).into(), excludes(entry)));
+        }
+    }
+    for index in unpaired.into_values().flatten().collect::<BTreeSet<_>>() {
+        found.push(Difference::new(format!("- {kind} {}", name(&old[index])), true));
+    }
+    if !order.is_sorted() {
+        let line = format!("~ the [[{kind}]] entries are in another order");
+        found.push(Difference::new(line, new.iter().any(excludes)));
+    }
+    found
+}
+
+fn changed_keys(place: &str, old: &Settings, new: &Settings) -> Vec<Difference> {
+    let mut found = Vec::new();
+    for ((key, old), (_, new)) in std::iter::zip(old, new).filter(|(old, new)| old != new) {
+        let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("(not set)"));
+        let is_removal = *key == "exclude" && (new == "true" || old == "false");
+        found.push(Difference::new(format!("~ {place}: {key} {old} -> {new}"), is_removal));
+    }
+    found
+}
