@@ -1,0 +1,191 @@
+//! The handle that the rest of the node holds.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use toklat_cluster_config::Cluster;
+
+use crate::member::{Member, View};
+use crate::peers::Card;
+use crate::storage::{Board, FileError, Folder, Identity};
+use crate::{Command, Host, Network, Plan, driver, leader};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum ControlError {
+    #[error(
+        "no quorum: {0}; see `toklat status` and start the voters that are down, or run \
+         `toklat recover --keep NODE...` if they are gone for good"
+    )]
+    NoQuorum(String),
+    /// Nothing has changed.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Storage(String),
+    /// The data directory is another node's or another cluster's.
+    #[error("{0}; give this node its own data_dir, or an empty one")]
+    Foreign(String),
+}
+
+impl From<FileError> for ControlError {
+    fn from(error: FileError) -> ControlError {
+        ControlError::Storage(error.to_string())
+    }
+}
+
+/// As one node sees it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ControlStatus {
+    pub leader: Option<String>,
+    /// Whether this node leads most voters, or hears from a node that does.
+    pub has_quorum: bool,
+    pub term: u64,
+    pub voters: Vec<String>,
+    pub learners: Vec<String>,
+    pub problem: Option<String>,
+}
+
+/// Runs until [`Control::shutdown`].
+#[derive(Clone)]
+pub struct Control(Arc<Member>);
+
+impl Control {
+    /// Returns at once, with the last plan on disk. `dir` is for this alone. `seed` is the node's
+    /// file, which says whom to ask, and founds a cluster only if none of them knows one.
+    pub async fn start(
+        dir: &Path,
+        node: &str,
+        seed: Cluster,
+        network: Arc<dyn Network>,
+        host: Arc<dyn Host>,
+    ) -> Result<Control, ControlError> {
+        let path =
+            std::path::absolute(dir).map_err(|error| FileError::Io(dir.to_owned(), error))?;
+        let root = Folder::new(path);
+        let (identity, board) =
+            (Identity::read(&root).await?, Board::open(root.clone(), &seed).await?);
+        let foreign = |kind: &str, theirs: &str, ours: &str| {
+            Err(ControlError::Foreign(format!(
+                "{} belongs to the {kind} {theirs}, not {ours}",
+                dir.display()
+            )))
+        };
+        if let Some(other) = identity.as_ref().filter(|identity| identity.node != node) {
+            return foreign("node", &other.node, node);
+        }
+        if board.plan().cluster.name != seed.name {
+            return foreign("cluster", &board.plan().cluster.name, &seed.name);
+        }
+
+        let member = Arc::new(Member {
+            name: node.to_owned(),
+            seed: seed.without_secrets(),
+            network,
+            host,
+            root,
+            board: board.into(),
+            identity: identity.into(),
+            changing: Default::default(),
+            news: Default::default(),
+            stopping: Default::default(),
+            tasks: Default::default(),
+            view: View::new().into(),
+        });
+        match member.open().await {
+            Ok(()) => {}
+            Err(error @ FileError::Unreadable(..)) => return Err(error.into()),
+            // The plan serves meanwhile, and the driver tries again.
+            Err(error) => member.view().storage_problem = Some(error.to_string()),
+        }
+        member.spawn(driver::drive(member.clone()));
+        member.spawn(leader::tend_members(member.clone()));
+        member.spawn(leader::tend_assignments(member.clone()));
+        Ok(Control(member))
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        self.0.board.plan()
+    }
+
+    /// Fires only when the plan differs from the last.
+    pub fn watch(&self) -> watch::Receiver<Arc<Plan>> {
+        self.0.board.watch()
+    }
+
+    /// The other end of [`Network::call`].
+    pub async fn handle(&self, from: &str, message: Bytes) -> Bytes {
+        self.0.handle(from, message).await
+    }
+
+    /// Has the leader carry out the command, within 4 seconds. Returns whether that changed
+    /// anything, once this node's plan shows it. The moves that it calls for follow.
+    pub async fn submit(&self, command: Command) -> Result<bool, ControlError> {
+        self.0.submit(command).await
+    }
+
+    /// Makes `keep`, which includes this node, the only voters, when most are gone for good.
+    pub async fn recover(&self, keep: &[String]) -> Result<(), ControlError> {
+        let (member, keep) = (self.0.clone(), keep.to_vec());
+        let done = self.0.spawn(async move { member.recover(&keep).await }).await;
+        done.ok().flatten().unwrap_or_else(|| {
+            Err(ControlError::Refused("the node is stopping; start it again".into()))
+        })
+    }
+
+    pub fn status(&self) -> ControlStatus {
+        let own = self.0.card();
+        let (mut voters, mut learners) = (BTreeSet::new(), BTreeSet::new());
+        if let Some(running) = self.0.running() {
+            let members = running.raft.server_metrics().borrow().membership_config.clone();
+            for (id, node) in members.nodes() {
+                let votes = members.voter_ids().any(|voter| voter == *id);
+                if votes { &mut voters } else { &mut learners }.insert(node.name.clone());
+            }
+        }
+        ControlStatus {
+            has_quorum: own.leader.is_some(),
+            term: own.raft.as_ref().map_or(0, |raft| raft.term),
+            voters: voters.into_iter().collect(),
+            learners: learners.into_iter().collect(),
+            problem: self.problem(&own),
+            leader: own.leader,
+        }
+    }
+
+    fn problem(&self, own: &Card) -> Option<String> {
+        let (name, plan, view) = (&self.0.name, self.plan(), self.0.view());
+        if let Some(problem) = &view.storage_problem {
+            return Some(problem.clone());
+        }
+        if let Some((other, _)) =
+            view.peers.cards(view.now).find(|(_, card)| card.is_foreign_to(own))
+        {
+            return Some(format!(
+                "{name} and {other} belong to different clusters, and refuse each other; stop the \
+                 one that is wrong, check its file, and give it an empty data directory"
+            ));
+        }
+        if own.position.is_none() {
+            return Some("no cluster is known yet; start the other nodes of the file".to_owned());
+        }
+        plan.cluster.node(name).is_none().then(|| {
+            format!("{name} is not in the cluster's configuration; add it with `toklat config apply`, or stop it")
+        })
+    }
+
+    /// Once this returns, the directory is no longer written to. The plan stays readable.
+    pub async fn shutdown(&self) {
+        let member = &self.0;
+        // With the lock, no task is cut off while it creates files or starts Raft.
+        let _identity = member.identity.lock().await;
+        member.stopping.cancel();
+        member.tasks.close();
+        member.tasks.wait().await;
+        member.stop_raft().await;
+        member.root.close().await;
+    }
+}
