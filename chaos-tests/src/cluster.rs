@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
-use crate::{Node, Outcome, PATIENCE, Site, eventually, toklat};
+use crate::{Network, Node, Outcome, PATIENCE, Site, eventually, toklat};
 
 const LOG_LINES_SHOWN: usize = 40;
 
@@ -15,26 +15,94 @@ const LOG_LINES_SHOWN: usize = 40;
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
+    network: Option<Network>,
     folder: TempDir,
 }
 
 impl Cluster {
     /// Replicates every table. `rules` are further `[[table]]` entries. No node is started.
     pub fn new(sites: Vec<Site>, rules: &str) -> Cluster {
+        Cluster::with_nodes(sites, rules, &[])
+    }
+
+    /// As [`Self::new`], with further nodes that have no site.
+    pub fn with_nodes(sites: Vec<Site>, rules: &str, extra_nodes: &[&str]) -> Cluster {
+        Cluster::build(sites, rules, extra_nodes, None)
+    }
+
+    /// As [`Self::with_nodes`], but the nodes reach each other through [`Self::network`].
+    pub fn proxied(sites: Vec<Site>, rules: &str, extra_nodes: &[&str]) -> Cluster {
+        Cluster::build(sites, rules, extra_nodes, Some(Network::new()))
+    }
+
+    fn build(sites: Vec<Site>, rules: &str, extra: &[&str], network: Option<Network>) -> Cluster {
         let folder = tempfile::tempdir().expect("a temporary directory");
-        let nodes: Vec<_> = sites.iter().map(|site| Node::new(&site.name, folder.path())).collect();
+        let names = sites.iter().map(|site| site.name.as_str()).chain(extra.iter().copied());
+        let nodes: Vec<_> = names.map(|name| Node::new(name, folder.path())).collect();
         let mut config = String::from("name = 'test'\n");
-        for Node { name, peer, http, .. } in &nodes {
-            config += &format!("[[node]]\nname = '{name}'\npeer = '{peer}'\nhttp = '{http}'\n");
-        }
+        config.extend(nodes.iter().map(|node| node_entry(node, network.as_ref())));
         for Site { name, url, .. } in &sites {
-            config += &format!("[[site]]\nname = '{name}'\nurl = '{url}'\nnode = '{name}'\n");
+            config += &format!("{}url = '{url}'\nnode = '{name}'\n", heading("site", name));
         }
         config += &format!("[[table]]\nname = '*'\n{rules}\n");
         fs::write(folder.path().join("cluster.toml"), config).expect("the folder is writable");
-        let cluster = Cluster { nodes, sites, folder };
+        let cluster = Cluster { nodes, sites, network, folder };
         cluster.run("certs").exits(0);
         cluster
+    }
+
+    #[track_caller]
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().expect("the cluster was made by Cluster::proxied")
+    }
+
+    /// Changes only the file: running nodes need `config apply`.
+    pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {
+        let file = self.folder().join("cluster.toml");
+        let text = edit(fs::read_to_string(&file).expect("the cluster has a file"));
+        // A node that is starting must not read half of it.
+        let draft = file.with_extension("draft");
+        let written = fs::write(&draft, text).and_then(|()| fs::rename(draft, file));
+        written.expect("the folder is writable");
+    }
+
+    /// Adds top-level lines to the file.
+    pub fn set(&self, lines: &str) {
+        self.edit_config(|text| format!("{lines}\n{text}"));
+    }
+
+    /// Adds lines to a node's entry in the file.
+    pub fn set_on_node(&self, name: &str, lines: &str) {
+        self.set_under(&heading("node", name), lines);
+    }
+
+    /// Adds lines to a site's entry in the file.
+    pub fn set_on_site(&self, name: &str, lines: &str) {
+        self.set_under(&heading("site", name), lines);
+    }
+
+    fn set_under(&self, heading: &str, lines: &str) {
+        self.edit_config(|text| {
+            let (before, after) = text.split_once(heading).expect("an entry of this cluster");
+            format!("{before}{heading}{lines}\n{after}")
+        });
+    }
+
+    /// Adds a node to the file and makes its certificate. It is neither started nor applied.
+    pub fn add_node(&mut self, name: &str) {
+        let node = Node::new(name, self.folder());
+        self.edit_config(|text| text + &node_entry(&node, self.network.as_ref()));
+        self.nodes.push(node);
+        self.run("certs").exits(0);
+    }
+
+    /// The node stays in [`Self::nodes`], and runs on if it did.
+    pub fn remove_node_from_file(&self, name: &str) {
+        self.edit_config(|text| {
+            let (before, entry) =
+                text.split_once(&heading("node", name)).expect("a node in the file");
+            format!("{before}{}", entry.find("[[").map_or("", |next| &entry[next..]))
+        });
     }
 
     pub fn folder(&self) -> &Path {
@@ -97,10 +165,25 @@ impl Cluster {
         eventually(&format!("exit {code} and {text:?}"), || self.run(arguments), is_it);
     }
 
+    /// `status --json`, or null if no node answers.
+    pub fn status(&self) -> Json {
+        serde_json::from_str(&self.run("status --json").stdout).unwrap_or_default()
+    }
+
+    /// The node that a site's roles are assigned to.
+    pub fn holder(&self, site: &str) -> Option<String> {
+        self.status_of(site)["node"].as_str().map(str::to_owned)
+    }
+
+    #[track_caller]
+    pub fn await_holder(&self, site: &str, node: &str) {
+        let what = format!("site {site} to run on node {node}");
+        eventually(&what, || self.status_of(site), |seen| seen["node"] == node);
+    }
+
     /// A site's entry in `status --json`, or null if no node answers.
     pub fn status_of(&self, site: &str) -> Json {
-        let status: Json =
-            serde_json::from_str(&self.run("status --json").stdout).unwrap_or_default();
+        let status = self.status();
         let mut sites = status["sites"].as_array().into_iter().flatten();
         sites.find(|entry| entry["name"] == site).cloned().unwrap_or_default()
     }
@@ -129,6 +212,16 @@ impl Cluster {
         }
         rows
     }
+}
+
+fn heading(kind: &str, name: &str) -> String {
+    format!("[[{kind}]]\nname = '{name}'\n")
+}
+
+fn node_entry(Node { name, peer, http, .. }: &Node, network: Option<&Network>) -> String {
+    let listen = network.map(|network| format!("listen = '{}'\n", network.attach(name, *peer)));
+    let listen = listen.unwrap_or_default();
+    format!("{}peer = '{peer}'\nhttp = '{http}'\n{listen}", heading("node", name))
 }
 
 impl Drop for Cluster {

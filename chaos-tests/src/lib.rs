@@ -3,6 +3,7 @@
 
 mod cluster;
 mod command;
+mod network;
 mod node;
 mod pool;
 mod site;
@@ -10,6 +11,7 @@ mod waiting;
 
 pub use cluster::Cluster;
 pub use command::{Outcome, toklat};
+pub use network::Network;
 pub use node::Node;
 pub use site::{Engine, Site};
 pub use waiting::{PATIENCE, eventually, within};

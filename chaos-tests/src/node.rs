@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use toklat_servers::free_port;
 
-use crate::{PATIENCE, eventually, toklat};
+use crate::{Outcome, PATIENCE, eventually, toklat};
 
 /// Its input ends when the test process dies.
 const JANITOR: &str = r#"read -r _; kill -9 "$1""#;
@@ -38,10 +38,16 @@ impl Node {
 
     /// Does nothing if it is started already, and does not wait for it to be ready.
     pub fn start(&self) {
+        self.start_with(&[]);
+    }
+
+    /// As [`Self::start`], with further environment variables.
+    pub fn start_with(&self, environment: &[(&str, String)]) {
         self.process().get_or_insert_with(|| {
             let log = File::options().create(true).append(true).open(self.log_file());
             let log = log.expect("the cluster's folder is writable");
             let mut command = toklat(&self.folder);
+            command.envs(environment.iter().cloned());
             Process::spawn(command.args(["node", &self.name]).stdout(Stdio::null()).stderr(log))
         });
     }
@@ -55,6 +61,47 @@ impl Node {
         }
     }
 
+    /// SIGTERM. Waits for the node to end, which it must do with success.
+    #[track_caller]
+    pub fn stop(&self) {
+        self.signal("TERM");
+        let mut process = self.process().take().expect("it was just signalled");
+        let ended = || process.node.try_wait().expect("it is our child");
+        let status = eventually("the node to stop", ended, Option::is_some).expect("it has ended");
+        assert!(status.success(), "node {} stopped with {status}:\n{}", self.name, self.log());
+    }
+
+    /// SIGSTOP
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal("STOP");
+    }
+
+    /// SIGCONT
+    #[track_caller]
+    pub fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    /// Makes writes past this offset of any file fail, its log too. `None` lifts the limit.
+    #[track_caller]
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = bytes.map_or("unlimited".to_owned(), |bytes| bytes.to_string());
+        let arguments = [format!("--pid={}", self.id()), format!("--fsize={limit}:")];
+        Outcome::of(Command::new("prlimit").args(arguments)).exits(0);
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.join("data").join(&self.name)
+    }
+
+    /// Kills the node if it runs, and removes its data directory.
+    #[track_caller]
+    pub fn wipe(&self) {
+        self.kill();
+        fs::remove_dir_all(self.data_dir()).expect("the node has a data directory");
+    }
+
     /// All that it has logged, over all its starts.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log_file()).unwrap_or_default()).into_owned()
@@ -62,7 +109,7 @@ impl Node {
 
     /// The segment files of its copy of a site's trail, the oldest first.
     pub fn segments(&self, site: &str) -> Vec<PathBuf> {
-        let trail = self.folder.join("data").join(&self.name).join("trails").join(site);
+        let trail = self.data_dir().join("trails").join(site);
         let files = fs::read_dir(trail).into_iter().flatten().flatten().map(|file| file.path());
         let mut segments: Vec<_> =
             files.filter(|path| path.extension().is_some_and(|end| end == "trail")).collect();
@@ -97,6 +144,17 @@ impl Node {
             is_wanted.then(|| value.parse::<f64>().expect("a sample is a number"))
         };
         self.get("/metrics").1.lines().filter_map(value).reduce(|sum, value| sum + value)
+    }
+
+    #[track_caller]
+    fn signal(&self, name: &str) {
+        let arguments = ["-c", r#"kill -s "$1" "$2""#, "signal", name, &self.id().to_string()];
+        Outcome::of(Command::new("sh").args(arguments)).exits(0);
+    }
+
+    #[track_caller]
+    fn id(&self) -> u32 {
+        self.process().as_ref().expect("the node is started").node.id()
     }
 
     fn log_file(&self) -> PathBuf {
