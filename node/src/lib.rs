@@ -4,7 +4,6 @@ mod admin;
 mod apply;
 mod capture;
 pub mod cli;
-mod control;
 mod daemon;
 mod failure;
 mod net;

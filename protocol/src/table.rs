@@ -121,8 +121,6 @@ pub enum OnDelete {
 /// announces a new one in its own log, which keeps the trail a function of that log alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    /// The version of the cluster's configuration that this was derived from.
-    pub config_version: u64,
     pub tables: BTreeMap<TableName, TableRules>,
     /// The generated columns of those tables that have any, for a log that includes them.
     pub generated: BTreeMap<TableName, Vec<String>>,

@@ -1,6 +1,9 @@
 //! What travels on a QUIC stream. Each frame is led by its length (four bytes, big-endian).
 //!
-//! The side that opens a stream says what it is for: `Subscribe`, or a request in `Admin` frames.
+//! The side that opens a stream says what it is for: `Subscribe`, or a request in `Admin` or
+//! `Control` frames. A `Route` before that has the stream passed on to another node.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
@@ -8,8 +11,9 @@ use crate::chunk::MAX_CHUNK_BYTES;
 use crate::encoding::{DecodeError, Input, put_fields};
 use crate::{Chunk, Clock, Frontiers, Origin};
 
-/// The version of this protocol, agreed in the TLS handshake.
-pub const ALPN: &[u8] = b"toklat/1";
+/// The versions of this protocol that this release speaks, the preferred one first. Peers agree on
+/// one in the TLS handshake.
+pub const ALPN: &[&[u8]] = &[b"toklat/1"];
 pub const MAX_FRAME_BYTES: usize = MAX_CHUNK_BYTES + 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,16 +24,24 @@ pub enum Frame {
         after: Clock,
     },
     Chunk(Chunk),
-    /// Both sides of a subscription say how much of that trail they have fsynced, and pass on
-    /// the highest committed watermark that they know of each site.
+    /// Both sides of a subscription pass on the most that they know: how much of that trail each
+    /// node has fsynced, and each site's committed watermark.
     Progress {
-        durable: Clock,
+        copies: BTreeMap<String, Clock>,
         watermarks: Frontiers,
     },
-    /// Why the subscription ends.
+    /// Why the stream ends without what was asked for.
     Refusal(String),
     /// A piece of an operator's request or its answer. The sender's last piece ends the stream.
     Admin(Bytes),
+    /// The same for a message about membership, configuration and assignments.
+    Control(Bytes),
+    /// The rest of this stream is between these two nodes, which have no connection of their own.
+    Route {
+        from: String,
+        to: String,
+        hops_left: u8,
+    },
 }
 
 const SUBSCRIBE: u8 = 1;
@@ -37,6 +49,8 @@ const CHUNK: u8 = 2;
 const PROGRESS: u8 = 3;
 const REFUSAL: u8 = 4;
 const ADMIN: u8 = 5;
+const CONTROL: u8 = 6;
+const ROUTE: u8 = 7;
 
 impl Frame {
     /// Without the length.
@@ -44,12 +58,16 @@ impl Frame {
         let mut out = Vec::new();
         match self {
             Frame::Subscribe { origin, after } => put_fields(&mut out, &(SUBSCRIBE, origin, after)),
-            Frame::Progress { durable, watermarks } => {
-                put_fields(&mut out, &(PROGRESS, durable, watermarks));
+            Frame::Progress { copies, watermarks } => {
+                put_fields(&mut out, &(PROGRESS, copies, watermarks));
+            }
+            Frame::Route { from, to, hops_left } => {
+                put_fields(&mut out, &(ROUTE, from, to, hops_left));
             }
             Frame::Refusal(reason) => out = [&[REFUSAL], reason.as_bytes()].concat(),
             Frame::Chunk(chunk) => out = [&[CHUNK], &chunk.as_bytes()[..]].concat(),
             Frame::Admin(piece) => out = [&[ADMIN], &piece[..]].concat(),
+            Frame::Control(piece) => out = [&[CONTROL], &piece[..]].concat(),
         }
         out.into()
     }
@@ -62,12 +80,17 @@ impl Frame {
                 Frame::Subscribe { origin, after }
             }
             PROGRESS => {
-                let (durable, watermarks) = input.fields("progress report")?;
-                Frame::Progress { durable, watermarks }
+                let (copies, watermarks) = input.fields("progress report")?;
+                Frame::Progress { copies, watermarks }
+            }
+            ROUTE => {
+                let (from, to, hops_left) = input.fields("route")?;
+                Frame::Route { from, to, hops_left }
             }
             REFUSAL => Frame::Refusal(String::from_utf8_lossy(input.0).into_owned()),
             CHUNK => Frame::Chunk(Chunk::parse(bytes.slice(1..))?),
             ADMIN => Frame::Admin(bytes.slice(1..)),
+            CONTROL => Frame::Control(bytes.slice(1..)),
             _ => return Err(DecodeError::Malformed("frame")),
         })
     }

@@ -37,7 +37,7 @@ async fn connect(cluster: &Cluster, holder: Option<&str>) -> Result<Connection, 
         }
         None => tls.with_no_client_auth(),
     };
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = vec![ALPN[0].to_vec()];
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).expect("TLS 1.3")));
     let mut transport = TransportConfig::default();
     transport.keep_alive_interval(Some(std::time::Duration::from_millis(200)));

@@ -118,7 +118,7 @@ impl Plan {
     }
 
     /// Every undrained node that the site may move to, best first.
-    pub(crate) fn candidates<'a>(&'a self, site: &'a Site) -> Vec<&'a str> {
+    pub fn candidates<'a>(&'a self, site: &'a Site) -> Vec<&'a str> {
         let mut nodes = self.preferred(site);
         // A variable may name another database on a node that nobody chose for the site.
         if site.url.engine() == Some(Engine::Postgres) {

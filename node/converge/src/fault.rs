@@ -18,6 +18,15 @@ pub enum Fault {
     Stopped(String),
 }
 
+impl Fault {
+    pub fn superseded(own_epoch: u64, site_epoch: u64) -> Fault {
+        Fault::Stopped(format!(
+            "the site has been taken over under epoch {site_epoch}, and this node has {own_epoch}; \
+             that settles by itself once this node is in touch with a quorum"
+        ))
+    }
+}
+
 impl From<toklat_protocol::DecodeError> for Fault {
     fn from(error: toklat_protocol::DecodeError) -> Fault {
         Fault::Stopped(format!("what Toklat stored cannot be read: {error}"))

@@ -56,7 +56,8 @@ pub struct ParkedRow {
 /// All that apply keeps in a site, read at one instant.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
-    /// The tables of the site's newest catalog that exist.
+    /// Those that exist of the tables that the site replicates, or once did: changes to a table can
+    /// still be on their way when it is excluded.
     pub tables: Vec<TableSchema>,
     pub version: u64,
     /// `None` until the first commit.

@@ -2,6 +2,7 @@
 
 mod connect;
 mod fault;
+mod fence;
 mod log;
 mod schema;
 mod session;
@@ -31,6 +32,13 @@ impl PostgresSite {
     pub fn new(url: &str, name: SiteName) -> Result<PostgresSite, Fault> {
         Ok(PostgresSite { connector: Connector::parse(url)?, name })
     }
+
+    /// With an epoch, its connections are those of the site's holder: see [`Site::take_over`].
+    #[must_use]
+    pub fn held_under(mut self, epoch: Option<u64>) -> PostgresSite {
+        self.connector.epoch = epoch;
+        self
+    }
 }
 
 #[async_trait(?Send)]
@@ -45,6 +53,12 @@ impl Site for PostgresSite {
 
     async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault> {
         setup::prepare(&self.connector.connect("set-up").await?, &self.name, catalog).await
+    }
+
+    async fn take_over(&self) -> Result<Option<u64>, Fault> {
+        let Some(epoch) = self.connector.epoch else { return Ok(None) };
+        fence::take_over(&self.connector.connect_unfenced("takeover").await?, &self.name, epoch)
+            .await
     }
 
     async fn log(

@@ -36,6 +36,11 @@ pub trait Site: Send + Sync {
     /// write fail or wait long: a lock that stays taken ends in [`Fault::Contention`].
     async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault>;
 
+    /// For the node that runs the site's roles: stores the epoch that this value was made with, and
+    /// ends the connections of earlier holders, which can make no new ones. If the site has a
+    /// higher epoch, does nothing and returns that.
+    async fn take_over(&self) -> Result<Option<u64>, Fault>;
+
     /// Opens the log where the trail ends, or where set-up began if the trail is empty, and returns
     /// that point too. If the log no longer reaches back there, that is [`Fault::Stopped`].
     async fn log(&self, trail_end: Option<Checkpoint>)

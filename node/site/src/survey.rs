@@ -8,6 +8,8 @@ use toklat_protocol::TableName;
 pub struct Survey {
     /// The engine and its version, for people.
     pub server: String,
+    /// Toklat's own tables are there.
+    pub is_set_up: bool,
     /// The tables that are wanted and can be replicated, sorted by name.
     pub tables: Vec<TableSchema>,
     pub findings: Vec<Finding>,

@@ -113,6 +113,15 @@ pub(crate) fn connect(database: &Database) -> Result<(Connection, u64)> {
     Ok((connection, identity))
 }
 
+/// Every table that the site has ever replicated, under its last rules.
+pub(crate) fn all_catalogs_merged(connection: &Connection) -> Result<Catalog> {
+    let listing = "SELECT catalog FROM _toklat_catalogs ORDER BY number";
+    let catalogs =
+        connection.list(listing, [], |row| Ok(Catalog::from_bytes(&row.get::<_, Vec<u8>>(0)?)?))?;
+    let tables = catalogs.into_iter().flat_map(|catalog| catalog.tables).collect();
+    Ok(Catalog { tables, ..Catalog::default() })
+}
+
 /// The newest catalog with a number of `at_most` or less, and that number.
 pub(crate) fn catalog(connection: &Connection, at_most: i64) -> Result<(i64, Catalog)> {
     let listing = "SELECT number, catalog FROM _toklat_catalogs WHERE number <= ?1

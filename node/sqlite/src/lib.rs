@@ -50,6 +50,11 @@ impl Site for SqliteSite {
         Ok(setup::prepare(&self.0, &self.0.connect()?, Some(catalog))?)
     }
 
+    /// The roles of a file never move, so it has no predecessor to keep out.
+    async fn take_over(&self) -> Result<Option<u64>, Fault> {
+        Ok(None)
+    }
+
     async fn log(
         &self,
         trail_end: Option<Checkpoint>,

@@ -15,6 +15,7 @@ pub(crate) fn survey(database: &Database, is_wanted: TableFilter<'_>) -> Result<
         let schema = database.schema(connection)?;
         let mut survey = Survey {
             server: format!("SQLite {}", rusqlite::version()),
+            is_set_up: Owner::read(connection)?.is_some(),
             tables: Vec::new(),
             findings: of_file(database, connection)?,
         };

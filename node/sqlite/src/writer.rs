@@ -62,7 +62,7 @@ impl SqliteWriter {
                 return Err(Failure(Fault::Contention));
             }
             let schema = self.database.schema(connection)?;
-            let tables = setup::tables_of(&layout::catalog(connection, i64::MAX)?.1, &schema);
+            let tables = setup::tables_of(&layout::all_catalogs_merged(connection)?, &schema);
             let bases = "SELECT id, base FROM _toklat_bases";
             let snapshot = Snapshot {
                 tables: tables.iter().map(|table| table.describe()).collect(),

@@ -3,8 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use toklat_cluster_config::Cluster;
+pub use toklat_control::Pausable;
 use toklat_converge::Conflict;
 use toklat_protocol::Clock;
 use toklat_site::Finding;
@@ -21,6 +25,20 @@ pub enum Request {
     SetPaused { target: Pausable, paused: bool },
     /// [`TrailPage`], from the asked node's copy of the site's trail.
     Trail { site: String, after: Clock },
+    /// `Clock`: where the asked node's copy of the site's trail ends.
+    TrailEnd { site: String },
+    /// [`Config`]
+    Config,
+    /// [`Settling`]. Refused if the cluster's configuration is no longer of version `based_on`.
+    ApplyConfig { based_on: u64, cluster: Box<Cluster> },
+    /// [`Settling`]
+    Drain { node: String, drained: bool },
+    /// [`Settling`]. Without a node, the site's roles go where the configuration prefers.
+    Assign { site: String, node: Option<String> },
+    /// `()`. To be asked of a node that is kept.
+    Recover { keep: Vec<String> },
+    /// `()` if the node can use the site's database, else the reason as an error.
+    TrySite { node: String, site: String },
     /// Answered by the node that runs the site's roles.
     AtSite { site: String, request: SiteRequest },
 }
@@ -33,6 +51,11 @@ pub enum SiteRequest {
     /// `u64`: the size of the error queue, once each named site's changes up to its clock are
     /// applied or parked. Fails after a moment with what it waits for, to be asked again.
     AwaitApplied { changes: Vec<(String, Clock)> },
+    /// `()`, once the site's roles have obeyed a pause or its end.
+    AwaitPaused { target: Pausable, paused: bool },
+    /// `()`, once the site is set up for this version of the configuration and its capture runs or
+    /// is paused. Fails after a moment with what it waits for, to be asked again.
+    AwaitReady { config_version: u64 },
     /// `Option<Clock>`: about when the site's first change after this clock was made.
     FirstChangeAfter { clock: Clock },
     /// `Vec<ConflictEntry>`, the newest first.
@@ -53,6 +76,20 @@ pub enum SiteRequest {
     Reverse { clocks: Vec<Clock> },
 }
 
+impl Request {
+    pub fn encode(&self) -> Bytes {
+        serde_json::to_vec(self).expect("a request is plain data").into()
+    }
+}
+
+pub fn decode_answer<T: DeserializeOwned>(json: &[u8]) -> Result<T, AdminError> {
+    serde_json::from_slice(json).map_err(|error| {
+        AdminError::Failed(format!(
+            "the answer is not understood ({error}); use the node's release"
+        ))
+    })?
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum AdminError {
@@ -66,27 +103,33 @@ pub enum AdminError {
     Failed(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Pausable {
-    /// Holds the site's apply too, which needs capture for its barriers.
-    Capture {
-        site: String,
-    },
-    Apply {
-        site: String,
-    },
-    /// The changes of the site `from`, on their way to the site `to`.
-    Link {
-        from: String,
-        to: String,
-    },
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Config {
+    pub version: u64,
+    /// Without literal passwords.
+    pub cluster: Cluster,
+}
+
+/// A change is committed; this says how far the cluster has come in carrying it out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Settling {
+    /// False if the cluster was in that state already.
+    pub changed: bool,
+    pub config_version: u64,
+    /// Each site with the node that runs it.
+    pub holders: Vec<(String, String)>,
+    /// What was still not done when the node stopped waiting. It goes on by itself.
+    pub pending: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub cluster: String,
+    /// 0 until the cluster has formed.
     pub config_version: u64,
+    pub leader: Option<String>,
+    /// Without one, roles go on where they are, but nothing can be moved or changed.
+    pub has_quorum: bool,
     pub nodes: Vec<NodeStatus>,
     pub sites: Vec<SiteStatus>,
     pub links: Vec<LinkStatus>,
@@ -97,6 +140,8 @@ pub struct NodeStatus {
     pub name: String,
     pub peer: String,
     pub reachable: bool,
+    pub voter: bool,
+    pub drained: bool,
     /// The size of all trails that it holds.
     pub trail_bytes: Option<u64>,
     pub problems: Vec<String>,
@@ -107,6 +152,10 @@ pub struct SiteStatus {
     pub name: String,
     /// Where its roles run.
     pub node: String,
+    /// Rises each time that they move.
+    pub epoch: u64,
+    /// `assign` has put them there.
+    pub pinned: bool,
     /// The engine and its version, once known.
     pub server: Option<String>,
     pub capture: RoleStatus,
@@ -165,8 +214,8 @@ pub enum LinkState {
 pub struct NodeReport {
     pub trail_bytes: u64,
     pub problems: Vec<String>,
-    /// Equal on nodes whose configurations are.
-    pub config_digest: u64,
+    /// Per site, the last change in this node's copy of its trail.
+    pub trails: Vec<(String, Clock)>,
     pub sites: Vec<SiteReport>,
 }
 

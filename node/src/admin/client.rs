@@ -6,10 +6,9 @@ use futures_util::future::select_ok;
 use serde::de::DeserializeOwned;
 use toklat_cluster_config::{ConfigFile, Node};
 
-use super::api::{AdminError, Request, SiteRequest};
-use super::exchange;
+use super::api::{AdminError, Request, SiteRequest, decode_answer};
 use crate::failure::Failure;
-use crate::net::{Credentials, Endpoint, Holder};
+use crate::net::{Channel, Credentials, Endpoint, Holder, open_stream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -32,11 +31,19 @@ impl Client {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let answer = exchange::call(&connection, request).await.map_err(|error| {
+        let call =
+            async { Channel::Admin.call(open_stream(&connection).await?, request.encode()).await };
+        let answer = call.await.map_err(|error| {
             AdminError::Unavailable(format!("the node stopped answering: {error}"))
         })?;
         self.connection = Some(connection);
-        answer
+        decode_answer(&answer)
+    }
+
+    /// Talks to these nodes only from now on.
+    pub fn restrict_to(&mut self, names: &[String]) {
+        self.nodes.retain(|node| names.contains(&node.name));
+        self.connection = None;
     }
 
     pub async fn at_site<T: DeserializeOwned>(
@@ -51,10 +58,12 @@ impl Client {
         let problems = std::sync::Mutex::new(Vec::new());
         let attempts = self.nodes.iter().map(|node| {
             Box::pin(async {
-                self.endpoint.connect(node, CONNECT_TIMEOUT).await.map_err(|error| {
-                    let problem = format!("{} at {}: {error}", node.name, node.peer);
-                    problems.lock().expect("no holder panics").push(problem);
-                })
+                self.endpoint.connect(&node.name, &node.peer, CONNECT_TIMEOUT).await.map_err(
+                    |error| {
+                        let problem = format!("{} at {}: {error}", node.name, node.peer);
+                        problems.lock().expect("no holder panics").push(problem);
+                    },
+                )
             })
         });
         if let Ok((connection, _)) = select_ok(attempts).await {

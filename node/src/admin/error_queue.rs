@@ -87,7 +87,7 @@ async fn retry_stamps(
 ) -> Result<Retried, AdminError> {
     let tried = stamps.len();
     let left = if tried == 0 { Vec::new() } else { send_errand(site, stamps, false).await? };
-    let origins = node.control.plan().origins();
+    let origins = node.trails.origins();
     let identify = |(Stamp { clock, origin }, error)| {
         let origin = origins.get(&origin).cloned().unwrap_or(origin.to_string());
         (ErrorId { site: site.name.clone(), origin, clock }, error)
@@ -149,7 +149,7 @@ pub async fn reverse(site: &Arc<HeldSite>, clocks: Vec<Clock>) -> Result<(), Adm
     in_database(site, async move |site| {
         let transaction = own_lcrs(site, &clocks.into_iter().collect())?;
         let tag = format!("undo {}", transaction.stamp().clock.0);
-        let mut writer = site.database.writer().await?;
+        let mut writer = site.database()?.writer().await?;
         let deadline = Instant::now() + UNDO_TIMEOUT;
         loop {
             match toklat_converge::undo(&mut *writer, &transaction, &tag).await {

@@ -2,8 +2,8 @@
 
 pub mod api;
 pub mod client;
+mod cluster_requests;
 mod error_queue;
-mod exchange;
 pub mod server;
 mod site_requests;
 pub mod status;

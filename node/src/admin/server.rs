@@ -1,37 +1,44 @@
 //! Takes a request, and answers it here or at the node that can.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::task::block_in_place;
 
-use super::api::{AdminError, Pausable, Request, RoleState, SiteRequest};
-use super::{exchange, site_requests, status, view};
-use crate::daemon::Node;
-use crate::daemon::role::Role;
-use crate::net::{FrameReceiver, FrameSender, Holder, LinkError};
+use super::api::{AdminError, Request, SiteRequest, decode_answer};
+use super::{cluster_requests, site_requests, status, view};
+use crate::daemon::{HeldTrail, Node, try_site};
+use crate::net::{Channel, Holder};
 
-const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub async fn serve(
-    node: &Arc<Node>,
-    caller: &Holder,
-    first: Bytes,
-    mut sender: FrameSender,
-    mut receiver: FrameReceiver,
-) -> Result<(), LinkError> {
-    let request = exchange::receive(&mut receiver, first, exchange::MOST_REQUEST_BYTES).await?;
-    // What a node passes on is never passed on again, even if configurations differ.
-    let may_forward = *caller == Holder::Operator;
-    let answer = tokio::select! {
-        answer = answer(node, request, may_forward) => answer,
-        () = sender.abandoned() => return Ok(()),
+pub async fn handle(node: &Arc<Node>, caller: &Holder, request: Bytes) -> Bytes {
+    let answer = match serde_json::from_slice(&request) {
+        Ok(request) if may_ask(caller, &request) => {
+            // What a node passes on is never passed on again, even if their plans differ.
+            answer(node, request, *caller == Holder::Operator).await
+        }
+        Ok(_) => Err(AdminError::Failed(format!("{caller} may not ask that"))),
+        Err(error) => Err(AdminError::Failed(format!(
+            "node {} does not understand the request ({error}); it may need an upgrade",
+            node.name
+        ))),
     };
-    exchange::send(&mut sender, &answer).await
+    serde_json::to_vec(&answer).expect("answers are plain data").into()
+}
+
+/// Only operators change the cluster. Nodes ask what they need to answer an operator.
+fn may_ask(caller: &Holder, request: &Request) -> bool {
+    match request {
+        Request::AtSite { request: SiteRequest::Reverse { .. }, .. } => *caller != Holder::Operator,
+        Request::AtSite { .. }
+        | Request::NodeReport
+        | Request::TrailEnd { .. }
+        | Request::TrySite { .. } => true,
+        _ => *caller == Holder::Operator,
+    }
 }
 
 pub(super) fn json(answer: impl Serialize) -> Json {
@@ -39,70 +46,72 @@ pub(super) fn json(answer: impl Serialize) -> Json {
 }
 
 async fn answer(node: &Arc<Node>, request: Request, may_forward: bool) -> Result<Json, AdminError> {
-    let site_concerned = match &request {
-        Request::AtSite { site, .. } => Some(site),
-        Request::SetPaused { target, .. } => Some(match target {
-            Pausable::Capture { site } | Pausable::Apply { site } => site,
-            Pausable::Link { from, to } if from == to => {
-                return Err(AdminError::Invalid("a link joins two different sites".to_owned()));
-            }
-            Pausable::Link { from, to } => holder_of(node, from).map(|_| to)?,
-        }),
-        _ => None,
+    let addressee = match &request {
+        Request::AtSite { site, .. } => holder_of(node, site)?,
+        Request::TrySite { node, .. } => node.clone(),
+        _ => node.name.clone(),
     };
-    if let Some(site) = site_concerned {
-        let holder = holder_of(node, site)?;
-        if holder != node.name && may_forward {
-            return ask(node, &holder, &request).await;
-        }
+    if addressee != node.name && may_forward {
+        return ask(node, &addressee, &request).await;
     }
-    let held = |site: &str| {
-        node.site(site).ok_or_else(|| {
-            AdminError::Unavailable(format!("node {} does not run site {site}", node.name))
-        })
-    };
     match request {
         Request::Status => Ok(json(status::of_cluster(node).await)),
         Request::NodeReport => Ok(json(status::of_node(node))),
         Request::Trail { site, after } => {
-            let held = node.trails.of_site(&site).ok_or_else(|| unknown_site(&site))?;
+            let held = trail_of(node, &site)?;
             let page = block_in_place(|| view::trail_page(&held.trail, &site, after));
             page.map(json).map_err(AdminError::Failed)
         }
-        Request::SetPaused { target, paused } => {
-            let (site, role) = match &target {
-                Pausable::Capture { site } => (held(site)?, Some(Role::Capture)),
-                Pausable::Apply { site } => (held(site)?, Some(Role::Apply)),
-                Pausable::Link { to, .. } => (held(to)?, None),
-            };
-            let changed = block_in_place(|| node.control.set_paused(target, paused));
-            let changed = changed.map_err(|failure| AdminError::Failed(failure.to_string()))?;
-            let mut health = site.health.subscribe();
-            let obeyed = health.wait_for(|health| {
-                role.is_none_or(|role| (role.status(health).state == RoleState::Paused) == paused)
-            });
-            if tokio::time::timeout(PAUSE_TIMEOUT, obeyed).await.is_err() {
-                let problem = "it is recorded, but the role is still busy; see `toklat status`";
-                return Err(AdminError::Failed(problem.to_owned()));
-            }
-            Ok(json(changed))
+        Request::TrailEnd { site } => Ok(json(trail_of(node, &site)?.trail.extent().end())),
+        Request::TrySite { site, .. } => {
+            try_site(node, &site).await.map(json).map_err(AdminError::Failed)
         }
+        Request::Config => cluster_requests::config(node).map(json),
+        Request::ApplyConfig { based_on, cluster } => {
+            cluster_requests::apply_config(node, based_on, *cluster).await.map(json)
+        }
+        Request::SetPaused { target, paused } => {
+            cluster_requests::set_paused(node, target, paused).await.map(json)
+        }
+        Request::Drain { node: name, drained } => {
+            cluster_requests::drain(node, name, drained).await.map(json)
+        }
+        Request::Assign { site, node: name } => {
+            cluster_requests::assign(node, site, name).await.map(json)
+        }
+        Request::Recover { keep } => Ok(json(node.control.recover(&keep).await?)),
         Request::AtSite { site, request } => {
-            site_requests::answer(node, &held(&site)?, request).await
+            let elsewhere = || {
+                AdminError::Unavailable(format!("node {} does not run site {site} now", node.name))
+            };
+            let held = node.site(&site).ok_or_else(elsewhere)?;
+            let answer = site_requests::answer(node, &held, request);
+            held.given_up.run_until_cancelled(answer).await.ok_or_else(elsewhere)?
         }
     }
 }
 
-fn unknown_site(site: &str) -> AdminError {
-    AdminError::Invalid(format!("the cluster has no site \"{site}\""))
+/// Why there is nothing to tell of a site.
+fn unknown(node: &Node, site: &str) -> AdminError {
+    let plan = node.control.plan();
+    match plan.cluster.site(site) {
+        None if plan.config_version > 0 => {
+            AdminError::Invalid(format!("the cluster has no site \"{site}\""))
+        }
+        _ => cluster_requests::unformed(node),
+    }
 }
 
-fn holder_of(node: &Node, site: &str) -> Result<String, AdminError> {
-    node.control.plan().holder(site).map(str::to_owned).ok_or_else(|| unknown_site(site))
+fn trail_of(node: &Node, site: &str) -> Result<Arc<HeldTrail>, AdminError> {
+    node.trails.of_site(site).ok_or_else(|| unknown(node, site))
+}
+
+pub(super) fn holder_of(node: &Node, site: &str) -> Result<String, AdminError> {
+    node.control.plan().holder(site).map(str::to_owned).ok_or_else(|| unknown(node, site))
 }
 
 /// Asks a node, which may be this one.
-pub(super) async fn ask<T: DeserializeOwned>(
+pub async fn ask<T: DeserializeOwned>(
     node: &Arc<Node>,
     name: &str,
     request: &Request,
@@ -111,17 +120,15 @@ pub(super) async fn ask<T: DeserializeOwned>(
         let answer = answer_boxed(node.clone(), request.clone()).await?;
         return Ok(serde_json::from_value(answer).expect("a request names its answer"));
     }
-    let unreachable =
-        |cause: String| AdminError::Unavailable(format!("node {name} does not answer: {cause}"));
-    let connection = node.peers.connection(name).map_err(unreachable)?;
-    exchange::call(&connection, request).await.map_err(|error| unreachable(error.to_string()))?
+    let plan = node.control.plan();
+    let answer = node.routes.call(&plan.cluster, name, Channel::Admin, request.encode()).await;
+    decode_answer(&answer.map_err(|cause| {
+        AdminError::Unavailable(format!("node {name} does not answer: {cause}"))
+    })?)
 }
 
 /// Boxed, because answering one request can mean asking another.
-fn answer_boxed(
-    node: Arc<Node>,
-    request: Request,
-) -> futures_util::future::BoxFuture<'static, Result<Json, AdminError>> {
+fn answer_boxed(node: Arc<Node>, request: Request) -> BoxFuture<'static, Result<Json, AdminError>> {
     Box::pin(async move { answer(&node, request, false).await })
 }
 

@@ -9,7 +9,7 @@ use toklat_converge::Fault;
 use toklat_protocol::{Clock, Origin};
 use toklat_site::{ConflictQuery, LoggedConflict, Session};
 
-use super::api::{AdminError, ConflictEntry, LinkState, RoleState, SiteRequest};
+use super::api::{AdminError, ConflictEntry, LinkState, Pausable, RoleState, SiteRequest};
 use super::server::json;
 use super::{error_queue, status};
 use crate::daemon::role::{self, Role};
@@ -27,6 +27,13 @@ pub async fn answer(
         SiteRequest::AwaitCaptured => await_captured(site).await.map(json),
         SiteRequest::AwaitApplied { changes } => {
             await_applied(node, site, &changes).await.map(json)
+        }
+        SiteRequest::AwaitPaused { target, paused } => {
+            await_paused(node, site, &target, paused).await;
+            Ok(json(()))
+        }
+        SiteRequest::AwaitReady { config_version } => {
+            await_ready(site, config_version).await.map(json)
         }
         SiteRequest::FirstChangeAfter { clock } => {
             let first = block_in_place(|| site.trail.first_change_after(clock));
@@ -73,7 +80,7 @@ pub async fn in_session<T: Send + 'static>(
     site: &Arc<HeldSite>,
     work: impl AsyncFnOnce(&mut dyn Session) -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, AdminError> {
-    in_database(site, async move |site| work(&mut *site.database.session().await?).await).await
+    in_database(site, async move |site| work(&mut *site.database()?.session().await?).await).await
 }
 
 /// Resolves, with the reason, once the role is not running.
@@ -93,6 +100,33 @@ pub async fn interruption(site: &HeldSite, role: Role) -> AdminError {
         health.changed().await.ok();
     };
     AdminError::Unavailable(culprit)
+}
+
+async fn await_paused(node: &Node, site: &HeldSite, target: &Pausable, paused: bool) {
+    node.control.watch().wait_for(|plan| plan.paused.contains(target) == paused).await.ok();
+    let role = match target {
+        Pausable::Capture { .. } => Role::Capture,
+        Pausable::Apply { .. } => Role::Apply,
+        Pausable::Link { .. } => return,
+    };
+    let mut health = site.health.subscribe();
+    health.wait_for(|health| (role.status(health).state == RoleState::Paused) == paused).await.ok();
+}
+
+async fn await_ready(site: &HeldSite, config_version: u64) -> Result<(), AdminError> {
+    let mut health = site.health.subscribe();
+    let ready = health.wait_for(|health| {
+        health.config_version >= config_version
+            && matches!(health.capture.state, RoleState::Running | RoleState::Paused)
+    });
+    if tokio::time::timeout(PATIENCE, ready).await.is_ok() {
+        return Ok(());
+    }
+    let health = site.health.borrow();
+    Err(AdminError::Unavailable(match &health.setup_problem {
+        Some(problem) => format!("site {} is not set up for it yet: {problem}", site.name),
+        None => health.capture.describe(Role::Capture, &site.name),
+    }))
 }
 
 async fn await_captured(site: &Arc<HeldSite>) -> Result<Clock, AdminError> {

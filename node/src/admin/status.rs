@@ -13,7 +13,7 @@ use super::api::{
     Status,
 };
 use super::server::{ask, ask_site};
-use crate::daemon::{HeldSite, Node, now};
+use crate::daemon::{HeldSite, Node, disk_warning, now};
 use crate::propagation::Source;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -58,68 +58,78 @@ fn of_site(node: &Node, site: &HeldSite) -> SiteReport {
     }
     let status = SiteStatus {
         name: site.name.clone(),
-        node: node.name.clone(),
         server: health.server,
         capture: health.capture,
         apply: health.apply,
         parked: site.applied.borrow().as_ref().map(|applied| applied.parked),
         findings,
+        ..SiteStatus::default()
     };
     SiteReport { status, last_change: site.trail.last_change(), links: links_into(node, site) }
 }
 
 pub fn of_node(node: &Node) -> NodeReport {
-    let (plan, trails) = (node.control.plan(), node.trails.all());
-    // Addresses and paths may rightly differ from host to host.
-    let sites: Vec<_> = plan.cluster.sites.iter().map(|site| (&site.name, &site.node)).collect();
-    let shared = serde_json::to_vec(&(sites, &plan.cluster.tables)).expect("it is plain data");
+    let problems = [
+        node.trails.disk_problem(),
+        disk_warning(node),
+        node.control.status().problem,
+        node.file_difference(),
+    ];
     NodeReport {
-        trail_bytes: trails.iter().map(|held| held.trail.extent().bytes).sum(),
-        problems: trails.iter().filter_map(|held| held.sync_problem()).collect(),
-        config_digest: xxhash_rust::xxh3::xxh3_64(&shared),
+        trail_bytes: node.trails.bytes(),
+        problems: problems.into_iter().flatten().collect(),
+        trails: node
+            .trails
+            .all()
+            .iter()
+            .map(|held| (held.site.clone(), held.last_change()))
+            .collect(),
         sites: node.sites().iter().map(|site| of_site(node, site)).collect(),
     }
 }
 
+pub async fn report_of(node: &Arc<Node>, name: &str) -> Result<NodeReport, String> {
+    match tokio::time::timeout(ANSWER_TIMEOUT, ask(node, name, &Request::NodeReport)).await {
+        Ok(report) => report.map_err(|problem| problem.to_string()),
+        Err(_) => Err(format!("node {name} does not answer")),
+    }
+}
+
 pub async fn of_cluster(node: &Arc<Node>) -> Status {
-    let plan = node.control.plan();
-    let own_digest = of_node(node).config_digest;
-    let asked = plan.cluster.nodes.iter().map(|peer| async {
-        let report = ask::<NodeReport>(node, &peer.name, &Request::NodeReport);
-        match tokio::time::timeout(ANSWER_TIMEOUT, report).await {
-            Ok(report) => report.map_err(|problem| problem.to_string()),
-            Err(_) => Err(format!("node {} does not answer", peer.name)),
-        }
-    });
+    let (plan, control) = (node.control.plan(), node.control.status());
+    let asked = plan.cluster.nodes.iter().map(|peer| report_of(node, &peer.name));
     let (mut nodes, mut reports) = (Vec::new(), Vec::new());
     for (peer, report) in plan.cluster.nodes.iter().zip(join_all(asked).await) {
         let (trail_bytes, problems) = match report {
-            Err(problem) => (None, vec![problem]),
-            Ok(NodeReport { trail_bytes, mut problems, config_digest, sites }) => {
-                if config_digest != own_digest {
-                    problems.push(format!("its sites or tables differ from node {}'s", node.name));
-                }
-                reports.extend(sites);
+            Err(problem) => {
+                (None, vec![problem.replacen(&format!("node {} ", peer.name), "it ", 1)])
+            }
+            Ok(NodeReport { trail_bytes, problems, sites, .. }) => {
+                // A node that has not heard of a move yet still reports the site.
+                let is_current =
+                    |site: &SiteReport| plan.holder(&site.status.name) == Some(&peer.name);
+                reports.extend(sites.into_iter().filter(is_current));
                 (Some(trail_bytes), problems)
             }
         };
-        let (name, peer) = (peer.name.clone(), peer.peer.clone());
         nodes.push(NodeStatus {
-            name,
-            peer,
+            name: peer.name.clone(),
+            peer: peer.peer.clone(),
             reachable: trail_bytes.is_some(),
+            voter: control.voters.contains(&peer.name),
+            drained: plan.drained.contains(&peer.name),
             trail_bytes,
             problems,
         });
     }
     let report_of = |site: &str| reports.iter().find(|report| report.status.name == site);
     let names = || plan.cluster.sites.iter().map(|site| site.name.as_str());
-    let sites = names().map(|site| match report_of(site) {
-        Some(report) => report.status.clone(),
-        None => {
-            let node = plan.holder(site).unwrap_or_default().to_owned();
-            SiteStatus { name: site.to_owned(), node, ..SiteStatus::default() }
-        }
+    let sites = names().map(|site| SiteStatus {
+        name: site.to_owned(),
+        node: plan.holder(site).unwrap_or_default().to_owned(),
+        epoch: plan.assignments.get(site).map_or(0, |assignment| assignment.epoch),
+        pinned: plan.pinned.contains_key(site),
+        ..report_of(site).map(|report| report.status.clone()).unwrap_or_default()
     });
     let mut links = Vec::new();
     for from in names() {
@@ -127,8 +137,15 @@ pub async fn of_cluster(node: &Arc<Node>) -> Status {
             links.push(link(node, (from, report_of(from)), (to, report_of(to))));
         }
     }
-    let (cluster, config_version) = (plan.cluster.name.clone(), plan.config_version);
-    Status { cluster, config_version, nodes, sites: sites.collect(), links: join_all(links).await }
+    Status {
+        cluster: plan.cluster.name.clone(),
+        config_version: plan.config_version,
+        leader: control.leader,
+        has_quorum: control.has_quorum,
+        nodes,
+        sites: sites.collect(),
+        links: join_all(links).await,
+    }
 }
 
 async fn link(

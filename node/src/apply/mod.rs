@@ -4,9 +4,10 @@ mod retries;
 mod trail_reader;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::{counter, gauge};
+use metrics::counter;
 use tokio::sync::oneshot;
 use toklat_converge::{Applier, Fault, Report, Step};
 use toklat_protocol::Stamp;
@@ -35,13 +36,13 @@ pub struct Errand {
     pub done: oneshot::Sender<Vec<(Stamp, String)>>,
 }
 
-pub async fn run(node: &Node, site: &HeldSite) -> Infallible {
+pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     Role::Apply.supervise(node, site, async || apply(node, site).await).await
 }
 
 async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
-    let origins = node.control.plan().origins();
-    let mut writer = site.database.writer().await?;
+    let origins = node.trails.origins();
+    let mut writer = site.database()?.writer().await?;
     let mut applier = Applier::new(site.origin, origins.clone());
     let mut trails = TrailReader::new(node, site);
     let mut inbox = site.errand_inbox.lock().await;
@@ -62,7 +63,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
             Step::Committed(report) => {
                 Role::Apply.report(site, RoleStatus::running());
                 contended_since = None;
-                let changes = count(node, site, &applier, &report);
+                let changes = count(node, site, &report);
                 let is_contended = last_contention.is_some_and(|t| t.elapsed() < CONTENTION_MEMORY);
                 if is_contended && changes < SMALL_BATCH_CHANGES {
                     tokio::time::sleep(PAUSE_BETWEEN_CONTENDED_BATCHES).await;
@@ -106,8 +107,11 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
 
 fn publish(node: &Node, site: &HeldSite, applier: &Applier) {
     let (Some(progress), Some(parked)) = (applier.progress(), applier.parked()) else { return };
-    let applied =
-        Some(Applied { frontiers: progress.frontiers.clone(), parked: parked.len() as u64 });
+    let applied = Some(Applied {
+        frontiers: progress.frontiers.clone(),
+        parked: parked.len() as u64,
+        history_keys: applier.history_size() as u64,
+    });
     node.trails.learn_watermarks([(site.origin, progress.watermark)]);
     if *site.applied.borrow() != applied {
         site.applied.send_replace(applied);
@@ -115,10 +119,9 @@ fn publish(node: &Node, site: &HeldSite, applier: &Applier) {
 }
 
 /// Updates the metrics, and returns the number of LCRs applied.
-fn count(node: &Node, site: &HeldSite, applier: &Applier, report: &Report) -> u64 {
+fn count(node: &Node, site: &HeldSite, report: &Report) -> u64 {
     let name = || site.name.clone();
     counter!("toklat_apply_commits_total", "site" => name()).increment(1);
-    gauge!("toklat_history_keys", "site" => name()).set(applier.history_size() as f64);
     for (origin, (transactions, changes)) in &report.applied {
         let origin = node.trails.of(*origin).map_or(origin.to_string(), |trail| trail.site.clone());
         let labels = [("origin", origin), ("site", name())];

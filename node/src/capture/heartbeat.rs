@@ -2,6 +2,7 @@
 //! watermarks rise. One is written only when a change is waiting for that.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use toklat_converge::Fault;
@@ -13,7 +14,7 @@ use crate::daemon::{HeldSite, Node};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
-pub async fn keep_beating(node: &Node, site: &HeldSite) -> Infallible {
+pub async fn keep_beating(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     let mut backoff = Backoff::new();
     loop {
         // Capture reports a database that is in trouble.
@@ -29,7 +30,7 @@ async fn beat(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
         health.wait_for(|health| health.capture.state == RoleState::Running).await.ok();
     };
     capture_runs().await;
-    let mut session = site.database.session().await?;
+    let mut session = site.database()?.session().await?;
     let (mut announced, mut last_beat) = (Clock::ZERO, Instant::now());
     loop {
         tokio::time::sleep(INTERVAL).await;

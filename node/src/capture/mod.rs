@@ -9,36 +9,75 @@ mod release;
 mod visibility;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use tokio_util::task::AbortOnDropHandle;
 use toklat_converge::{Fault, Settled, Stamper};
-use toklat_protocol::{Chunk, LogPosition};
+use toklat_protocol::{Checkpoint, Chunk, LogPosition};
+use toklat_site::Log;
+use toklat_trail::Appender;
 
 pub use heartbeat::keep_beating;
-use release::Releases;
+use release::{Releases, copied_through};
 use visibility::Visibility;
 
 use crate::admin::api::RoleStatus;
 use crate::daemon::role::Role;
 use crate::daemon::{HeldSite, Node, trail_fault};
+use crate::propagation::fetch_missing;
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
-pub async fn run(node: &Node, site: &HeldSite) -> Infallible {
-    Role::Capture.supervise(node, site, async || capture(node, site).await).await
+pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
+    let until_damaged = async || loop {
+        tokio::select! {
+            result = capture(node, site) => return result,
+            () = site.trail.damaged() => {}
+        }
+    };
+    Role::Capture.supervise(node, site, until_damaged).await
 }
 
-async fn capture(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
+/// Opens the log where this node's copy of the trail ends. If the database has forgotten that
+/// part, as after a takeover or a lost disk, other nodes hold it.
+async fn resume(
+    node: &Arc<Node>,
+    site: &HeldSite,
+) -> Result<(Appender, Box<dyn Log>, Checkpoint), Fault> {
+    loop {
+        let appender = site.trail.appender().map_err(trail_fault)?;
+        let trail_end = site.trail.trail.extent().written.as_deref().cloned();
+        let problem = match site.database()?.log(trail_end).await {
+            Ok((log, start)) => return Ok((appender, log, start)),
+            Err(Fault::Stopped(problem)) => problem,
+            Err(fault) => return Err(fault),
+        };
+        drop(appender);
+        let fetch = node.runtime.spawn(fetch_missing(node.clone(), site.trail.clone()));
+        if !AbortOnDropHandle::new(fetch).await.unwrap_or(false) {
+            let peers = node.peers.watch().borrow().clone();
+            return Err(Fault::Stopped(match peers.iter().find(|(_, link)| link.is_err()) {
+                Some((absent, _)) => format!(
+                    "node {absent} cannot be reached, and may hold changes that are missing here: \
+                     bring it back before anything else. Without it: {problem}"
+                ),
+                None => problem,
+            }));
+        }
+    }
+}
+
+async fn capture(node: &Arc<Node>, site: &HeldSite) -> Result<Infallible, Fault> {
     let held = &site.trail;
-    let mut appender = held.trail.appender().map_err(trail_fault)?;
+    // Apply must not rely on a part of the trail that is about to be cut off.
+    site.settled.send_replace(Settled::default());
+    let (mut appender, mut log, start) = resume(node, site).await?;
     let mut append = |chunks: Vec<Chunk>| {
         chunks.iter().try_for_each(|chunk| held.append(&mut appender, chunk)).map_err(trail_fault)
     };
-    let trail_end = held.trail.extent().written.as_deref().cloned();
-    let (mut log, start) = site.database.log(trail_end).await?;
     site.idle_heartbeat.send_replace(log.idle_heartbeat());
-    site.settled.send_replace(Settled::default());
     let mut stamper = Stamper::resume(site.origin, start);
     let (mut visibility, mut releases) = (Visibility::default(), Releases::default());
     let captured = metrics::counter!("toklat_captured_changes_total", "site" => site.name.clone());
@@ -66,7 +105,7 @@ async fn capture(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
 
 fn releasable(node: &Node, site: &HeldSite, releases: &mut Releases) -> Option<LogPosition> {
     let durable = site.trail.trail.extent().durable?;
-    let copied = site.trail.copied_through(node.control.plan().cluster.trail_copies - 1);
+    let copied = copied_through(&node.control.plan().cluster, site.trail.copies());
     let position = releases.advance(&durable, copied, Instant::now());
     let is_short = releases.is_short_of_copies(copied);
     if site.is_short_of_copies.swap(is_short, Ordering::Relaxed) != is_short && is_short {

@@ -1,12 +1,21 @@
 //! When a database may forget its log: once `trail_copies` nodes have that part fsynced, or after
 //! a timeout, so that a peer's outage never fills the database's disk.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use toklat_cluster_config::Cluster;
 use toklat_protocol::{Checkpoint, Clock, LogPosition};
 
 const COPY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The clock up to which `trail_copies` members have a trail fsynced.
+pub fn copied_through(cluster: &Cluster, copies: BTreeMap<String, Clock>) -> Clock {
+    let of_members = copies.into_iter().filter(|(node, _)| cluster.node(node).is_some());
+    let mut clocks: Vec<Clock> = of_members.map(|(_, clock)| clock).collect();
+    clocks.sort_unstable_by(|a, b| b.cmp(a));
+    clocks.get(cluster.trail_copies - 1).copied().unwrap_or_default()
+}
 
 #[derive(Debug, Default)]
 pub struct Releases {

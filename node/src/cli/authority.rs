@@ -16,7 +16,7 @@ type Error = Box<dyn std::error::Error>;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const AUTHORITY_DAYS: u32 = 20 * 365;
-/// Nothing renews a certificate, and replication stops when one runs out.
+/// Renewal is by hand, and replication stops when a certificate runs out.
 const HOLDER_DAYS: u32 = 10 * 365;
 
 /// Keys and certificates are PEM throughout.

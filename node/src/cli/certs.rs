@@ -14,11 +14,13 @@ use crate::net::{Holder, TLS_DIR};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The files go in tls/, beside the configuration. None is ever replaced.
+The files go in tls/, beside the configuration. None is replaced, except by --renew.
+Running nodes take up new files within seconds.
 
 Examples:
   toklat certs
-  toklat certs --node n2 --out n2-bundle")]
+  toklat certs --node n2 --out n2-bundle
+  toklat certs --renew")]
 pub struct Args {
     /// Write a folder to copy to this node's host, without the CA's key
     #[arg(long, value_name = "NAME")]
@@ -26,6 +28,9 @@ pub struct Args {
     /// Where that folder goes [default: NAME-bundle]
     #[arg(long, value_name = "DIR", requires = "node")]
     out: Option<PathBuf>,
+    /// Issue the node and operator certificates anew, for the same keys
+    #[arg(long)]
+    renew: bool,
 }
 
 pub fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
@@ -33,7 +38,7 @@ pub fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
         Some(name) => vec![Holder::Node(names::node(&config.cluster, name)?.name.clone())],
         None => holders(config),
     };
-    let mut tls = TlsDir::of(config);
+    let mut tls = TlsDir { renews: args.renew, ..TlsDir::of(config) };
     let result = tls.complete(&wanted);
     for path in &tls.made {
         say!("Wrote {}", path.display());
@@ -46,7 +51,7 @@ pub fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
         return Ok(());
     };
     let out = args.out.unwrap_or_else(|| format!("{name}-bundle").into());
-    write_bundle(config, &wanted[0], &out)?;
+    write_bundle(config, &wanted[0], &out, args.renew)?;
     say!("The bundle of node {name} is in {}. It holds that node's key.", out.display());
     say!("Copy it to the node's host, and run `toklat node {name}` in it.");
     Ok(())
@@ -65,12 +70,13 @@ pub fn holders(config: &ConfigFile) -> Vec<Holder> {
 struct TlsDir<'a> {
     config: &'a ConfigFile,
     dir: PathBuf,
+    renews: bool,
     made: Vec<PathBuf>,
 }
 
 impl TlsDir<'_> {
     fn of(config: &ConfigFile) -> TlsDir<'_> {
-        TlsDir { config, dir: config.path.with_file_name(TLS_DIR), made: Vec::new() }
+        TlsDir { config, dir: config.path.with_file_name(TLS_DIR), renews: false, made: Vec::new() }
     }
 
     fn complete(&mut self, holders: &[Holder]) -> Result<(), Failure> {
@@ -105,7 +111,7 @@ impl TlsDir<'_> {
     fn equip(&mut self, authority: &str, holder: &Holder) -> Result<(), Failure> {
         let stem = holder.file_stem();
         let path = self.path(&stem, "crt");
-        if let Some(certificate) = files::read_if_present(&path)? {
+        if let Some(certificate) = files::read_if_present(&path)?.filter(|_| !self.renews) {
             let unusable = |cause: &dyn Display| {
                 let advice = "To have a new one made, remove it and its key";
                 Failure::of_file("use", &path, format!("{cause}. {advice}"))
@@ -126,7 +132,9 @@ impl TlsDir<'_> {
         authority::verify(authority, holder, &certificate, &key).map_err(|error| {
             cannot_make(&format!("what ca.key signs would be refused: {error}"))
         })?;
-        self.create(path, &certificate, Readers::Anyone)
+        files::replace(&path, &certificate, Readers::Anyone)?;
+        self.made.push(path);
+        Ok(())
     }
 
     /// A key is written before its certificate, so an interrupted run leaves one to go on with.
@@ -151,7 +159,12 @@ impl TlsDir<'_> {
     }
 }
 
-fn write_bundle(config: &ConfigFile, holder: &Holder, out: &Path) -> Result<(), Failure> {
+fn write_bundle(
+    config: &ConfigFile,
+    holder: &Holder,
+    out: &Path,
+    renews: bool,
+) -> Result<(), Failure> {
     let stem = holder.file_stem();
     let credential = |name: String, readers| {
         (config.dir.join(TLS_DIR).join(&name), out.join(TLS_DIR).join(&name), readers)
@@ -171,6 +184,7 @@ fn write_bundle(config: &ConfigFile, holder: &Holder, out: &Path) -> Result<(), 
         match files::read_if_present(&to)? {
             None => files::create(&to, &contents, readers)?,
             Some(present) if present == contents => {}
+            Some(_) if renews => files::replace(&to, &contents, readers)?,
             Some(_) => {
                 let cause = "another file is there. Remove it, or give --out a new folder";
                 return Err(Failure::of_file("write", &to, cause));

@@ -1,10 +1,11 @@
-//! Files that appear whole or not at all, and never in place of another.
+//! Files that appear whole or not at all.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tempfile::{NamedTempFile, PersistError};
 use toklat_cluster_config::Cluster;
 
 use crate::failure::Failure;
@@ -21,7 +22,21 @@ pub fn readers_of(cluster: &Cluster) -> Readers {
     if has_password { Readers::Owner } else { Readers::Anyone }
 }
 
+/// Fails if there is such a file already.
 pub fn create(path: &Path, contents: &str, readers: Readers) -> Result<(), Failure> {
+    write(path, contents, readers, |file| file.persist_noclobber(path))
+}
+
+pub fn replace(path: &Path, contents: &str, readers: Readers) -> Result<(), Failure> {
+    write(path, contents, readers, |file| file.persist(path))
+}
+
+fn write(
+    path: &Path,
+    contents: &str,
+    readers: Readers,
+    put_in_place: impl FnOnce(NamedTempFile) -> Result<fs::File, PersistError>,
+) -> Result<(), Failure> {
     let attempt = || -> io::Result<()> {
         let mut dir = std::path::absolute(path)?;
         dir.pop();
@@ -30,7 +45,7 @@ pub fn create(path: &Path, contents: &str, readers: Readers) -> Result<(), Failu
         let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&dir)?;
         file.write_all(contents.as_bytes())?;
         file.as_file().sync_all()?;
-        file.persist_noclobber(path)?;
+        put_in_place(file)?;
         fs::File::open(dir)?.sync_all()
     };
     attempt().map_err(|error| Failure::of_file("write", path, error))

@@ -3,6 +3,7 @@
 mod authority;
 mod certs;
 mod check;
+mod config;
 mod confirm;
 mod conflicts;
 mod demo;
@@ -14,6 +15,7 @@ mod names;
 mod node;
 mod output;
 mod pause;
+mod placement;
 mod remote;
 mod status;
 mod trail;
@@ -65,7 +67,7 @@ enum Command {
     Check(check::Args),
     /// Run a node in the foreground
     Node(node::Args),
-    /// Show nodes, roles, lag per link and problems
+    /// Show nodes, the leader, roles, lag per link and problems
     Status(status::Args),
     /// Wait until all that is committed is applied or parked everywhere
     Wait(wait::Args),
@@ -73,6 +75,14 @@ enum Command {
     Pause(pause::Args),
     /// Let what was paused go on
     Resume(pause::Args),
+    /// Show or change the cluster's configuration
+    Config(config::Args),
+    /// Move all roles off a node, and keep them off
+    Drain(placement::DrainArgs),
+    /// Move a site's capture and apply to a node
+    Assign(placement::AssignArgs),
+    /// Form a new quorum from the survivors, when most voters are gone for good
+    Recover(placement::RecoverArgs),
     /// Read or purge the conflict log
     Conflicts(conflicts::Args),
     /// Deal with transactions that a database refused
@@ -107,6 +117,10 @@ fn run(command: Command, path: &Path) -> Result<(), Failure> {
         Command::Wait(args) => block_on(wait::run(args, &load(path)?)),
         Command::Pause(args) => block_on(pause::run(args, true, &load(path)?)),
         Command::Resume(args) => block_on(pause::run(args, false, &load(path)?)),
+        Command::Config(args) => config::run(args, path),
+        Command::Drain(args) => block_on(placement::drain(args, &load(path)?)),
+        Command::Assign(args) => block_on(placement::assign(args, &load(path)?)),
+        Command::Recover(args) => block_on(placement::recover(args, &load(path)?)),
         Command::Conflicts(args) => block_on(conflicts::run(args, &load(path)?)),
         Command::Errors(args) => block_on(errors::run(args, &load(path)?)),
         Command::Trail(action) => block_on(trail::run(action, &load(path)?)),

@@ -60,7 +60,8 @@ fn show(status: &Status, json: bool) {
         return output::json(status);
     }
     say!("Cluster {}, configuration version {}", status.cluster, status.config_version);
-    say!("\n{}", table(&["NODE", "PEER", "STATE", "TRAILS"], status.nodes.iter().map(node_row)));
+    let rows = status.nodes.iter().map(|node| node_row(node, status.leader.as_ref()));
+    say!("\n{}", table(&["NODE", "PEER", "STATE", "VOTE", "TRAILS"], rows));
     let header = ["SITE", "NODE", "SERVER", "CAPTURE", "APPLY", "PARKED"];
     say!("\n{}", table(&header, status.sites.iter().map(site_row)));
     if !status.links.is_empty() {
@@ -76,17 +77,23 @@ fn show(status: &Status, json: bool) {
     }
 }
 
-fn node_row(node: &NodeStatus) -> Vec<String> {
+fn node_row(node: &NodeStatus, leader: Option<&String>) -> Vec<String> {
     let state = if node.reachable { "up" } else { "unreachable" };
+    let state = if node.drained { format!("{state}, drained") } else { state.to_owned() };
+    let vote = match node.voter {
+        true if leader == Some(&node.name) => "leader",
+        true => "voter",
+        false => "learner",
+    };
     let size = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
     let trails = node.trail_bytes.map_or(UNKNOWN.into(), size);
-    vec![node.name.clone(), node.peer.clone(), state.to_owned(), trails]
+    vec![node.name.clone(), node.peer.clone(), state, vote.to_owned(), trails]
 }
 
 fn site_row(site: &SiteStatus) -> Vec<String> {
     vec![
         site.name.clone(),
-        site.node.clone(),
+        if site.pinned { format!("{} (assigned)", site.node) } else { site.node.clone() },
         site.server.clone().unwrap_or(UNKNOWN.into()),
         word(site.capture.state),
         word(site.apply.state),
@@ -97,6 +104,10 @@ fn site_row(site: &SiteStatus) -> Vec<String> {
 /// All that is too long for a table.
 fn notes(status: &Status) -> Vec<String> {
     let mut notes = Vec::new();
+    if !status.has_quorum {
+        let advice = "start more nodes, or see `toklat recover`";
+        notes.push(format!("no quorum: roles go on where they are, but none can move; {advice}"));
+    }
     for node in &status.nodes {
         notes.extend(node.problems.iter().map(|problem| format!("node {}: {problem}", node.name)));
     }

@@ -1,21 +1,24 @@
 //! A node's own folder: whose it is, and where things lie in it.
 
 use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use toklat_cluster_config::Cluster;
 
-use super::documents;
 use crate::failure::Failure;
+
+const LAYOUT: u32 = 1;
 
 pub fn trail_dir(data_dir: &Path, site: &str) -> PathBuf {
     data_dir.join("trails").join(site)
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Owner {
+struct Label {
+    layout: u32,
     cluster: String,
     node: String,
 }
@@ -38,19 +41,33 @@ impl DataDir {
             }
             TryLockError::Error(error) => Failure::of_file("lock", &path, error),
         })?;
-        let owner = Owner { cluster: cluster.name.clone(), node: node.to_owned() };
-        let owner_file = path.join("node.json");
-        match documents::read::<Owner>(&owner_file)? {
-            None => documents::write(&owner_file, &owner)?,
-            Some(found) if found == owner => {}
-            Some(Owner { cluster, node }) => {
+        let label = Label { layout: LAYOUT, cluster: cluster.name.clone(), node: node.to_owned() };
+        let file = path.join("node.json");
+        // A damaged label is written again: what lies beside it says by itself whose it is.
+        match std::fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+            None => write_label(&file, &label).map_err(|e| Failure::of_file("write", &file, e))?,
+            Some(found) if label == found => {}
+            Some(Label { layout: LAYOUT, cluster, node }) => {
                 return Err(Failure::Usage(format!(
                     "{} belongs to node {node} of cluster {cluster}; give this node a `data_dir` \
                      of its own",
                     path.display()
                 )));
             }
+            Some(_) => {
+                return Err(Failure::of_file(
+                    "use",
+                    &path,
+                    "a newer release wrote it; upgrade Toklat",
+                ));
+            }
         }
         Ok(DataDir { path, _lock: lock })
     }
+}
+
+fn write_label(path: &Path, label: &Label) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(&serde_json::to_vec_pretty(label)?)?;
+    file.sync_all()
 }

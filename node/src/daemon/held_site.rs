@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, mpsc, watch};
-use toklat_converge::Settled;
+use tokio_util::sync::CancellationToken;
+use toklat_control::Trouble;
+use toklat_converge::{Fault, Settled};
 use toklat_protocol::{Frontiers, Origin};
 use toklat_site::{Finding, Site};
 
@@ -18,7 +20,9 @@ const MOST_WAITING_ERRANDS: usize = 16;
 pub struct HeldSite {
     pub name: String,
     pub origin: Origin,
-    pub database: Arc<dyn Site>,
+    pub epoch: u64,
+    /// Or why this node cannot use the site's URL.
+    database: Result<Arc<dyn Site>, Fault>,
     pub trail: Arc<HeldTrail>,
     pub health: watch::Sender<Health>,
     pub settled: watch::Sender<Settled>,
@@ -30,6 +34,8 @@ pub struct HeldSite {
     pub is_short_of_copies: AtomicBool,
     /// A role has met something that setting the site up again might mend.
     pub needs_a_look: Notify,
+    /// The roles have moved to another node, or this one is stopping.
+    pub given_up: CancellationToken,
     pub errands: mpsc::Sender<Errand>,
     pub errand_inbox: Mutex<mpsc::Receiver<Errand>>,
 }
@@ -42,6 +48,12 @@ pub struct Health {
     pub unprepared: Option<RoleStatus>,
     /// Why the last set-up of a site that is running did not finish.
     pub setup_problem: Option<String>,
+    /// The version of the configuration that the site was last set up for.
+    pub config_version: u64,
+    /// The higher epoch that the site has stored.
+    pub superseded_by: Option<u64>,
+    /// Capture must not add to this node's trails.
+    pub is_over_limit: bool,
     pub capture: RoleStatus,
     pub apply: RoleStatus,
 }
@@ -50,15 +62,21 @@ pub struct Health {
 pub struct Applied {
     pub frontiers: Frontiers,
     pub parked: u64,
+    pub history_keys: u64,
 }
 
 impl HeldSite {
-    pub fn new(database: Arc<dyn Site>, trail: Arc<HeldTrail>) -> HeldSite {
+    pub fn new(
+        database: Result<Arc<dyn Site>, Fault>,
+        trail: Arc<HeldTrail>,
+        epoch: u64,
+    ) -> HeldSite {
         let starting = RoleStatus { state: RoleState::Starting, detail: None };
         let (errands, errand_inbox) = mpsc::channel(MOST_WAITING_ERRANDS);
         HeldSite {
             name: trail.site.clone(),
             origin: trail.origin,
+            epoch,
             database,
             trail,
             health: watch::Sender::new(Health {
@@ -66,6 +84,9 @@ impl HeldSite {
                 findings: Vec::new(),
                 unprepared: Some(starting.clone()),
                 setup_problem: None,
+                config_version: 0,
+                superseded_by: None,
+                is_over_limit: false,
                 capture: starting.clone(),
                 apply: starting,
             }),
@@ -74,8 +95,24 @@ impl HeldSite {
             applied: watch::Sender::default(),
             is_short_of_copies: AtomicBool::new(false),
             needs_a_look: Notify::new(),
+            given_up: CancellationToken::new(),
             errands,
             errand_inbox: Mutex::new(errand_inbox),
         }
+    }
+
+    pub fn database(&self) -> Result<&dyn Site, Fault> {
+        self.database.as_deref().map_err(Fault::clone)
+    }
+
+    /// What another node might do better.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let health = self.health.borrow();
+        let is_failing =
+            |status: &RoleStatus| matches!(status.state, RoleState::Retrying | RoleState::Stopped);
+        let is_unreachable = health.capture.state == RoleState::Retrying
+            || health.unprepared.as_ref().is_some_and(is_failing);
+        let superseded = health.superseded_by.map(|epoch| Trouble::Superseded { epoch });
+        superseded.or(is_unreachable.then_some(Trouble::Unreachable))
     }
 }

@@ -1,53 +1,15 @@
 //! `/metrics` and `/healthz`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use metrics::{describe_counter, describe_gauge, gauge};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
-use toklat_site::Severity;
 
-use super::role::Role;
-use super::{HeldSite, Node};
-use crate::admin::api::{LinkState, RoleState};
-use crate::admin::status;
+use super::{Node, measures};
 use crate::failure::Failure;
-
-const COUNTERS: &[(&str, &str)] = &[
-    ("toklat_captured_changes_total", "LCRs read from the site's log"),
-    ("toklat_sent_bytes_total", "Compressed trail bytes sent to a peer"),
-    ("toklat_received_bytes_total", "Compressed trail bytes received"),
-    ("toklat_applied_transactions_total", "Source transactions applied"),
-    ("toklat_applied_changes_total", "LCRs applied"),
-    ("toklat_apply_commits_total", "Database transactions that apply committed"),
-    ("toklat_apply_contentions_total", "Batches rolled back because the application held locks"),
-    ("toklat_conflicts_total", "Conflicts written to the conflict log"),
-    ("toklat_merges_total", "Conflicts that delta settled with nothing lost"),
-    ("toklat_refused_connections_total", "Connections refused for their certificate or version"),
-    ("toklat_protocol_violations_total", "Connections closed for a corrupt or oversized frame"),
-];
-const GAUGES: &[(&str, &str)] = &[
-    ("toklat_role_running", "1 while the site's capture or apply is running"),
-    ("toklat_peer_connected", "1 while this node has a connection to the peer"),
-    ("toklat_link_up", "1 while the changes of one site can reach another"),
-    ("toklat_link_lag_seconds", "Age of the oldest change that has arrived and is not applied"),
-    ("toklat_parked_transactions", "Transactions in the error queue"),
-    ("toklat_history_keys", "Keys whose recent changes apply holds in memory"),
-    ("toklat_trail_bytes", "Size of this node's copy of a site's trail"),
-    ("toklat_short_of_copies", "1 while fewer than trail_copies nodes take the site's changes"),
-    ("toklat_findings", "Problems that `toklat check` would print for the site"),
-];
-
-pub fn install_recorder() -> PrometheusHandle {
-    let handle = PrometheusBuilder::new().install_recorder().expect("a process runs one node");
-    COUNTERS.iter().for_each(|&(name, help)| describe_counter!(name, help));
-    GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
-    handle
-}
 
 pub async fn bind(address: &str) -> Result<TcpListener, Failure> {
     TcpListener::bind(address).await.map_err(|error| {
@@ -55,53 +17,13 @@ pub async fn bind(address: &str) -> Result<TcpListener, Failure> {
     })
 }
 
-pub async fn serve(listener: TcpListener, node: Arc<Node>, metrics: PrometheusHandle) {
+pub async fn serve(listener: TcpListener, node: Arc<Node>, events: PrometheusHandle) {
     let scrape = async move || {
-        tokio::task::block_in_place(|| set_gauges(&node));
-        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render())
+        let text = events.render() + &tokio::task::block_in_place(|| measures::render_state(&node));
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
     };
     let routes = Router::new().route("/metrics", get(scrape)).route("/healthz", get("ok\n"));
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!("the HTTP server has stopped: {error}");
-    }
-}
-
-fn set_gauges(node: &Node) {
-    for held in node.trails.all() {
-        gauge!("toklat_trail_bytes", "origin" => held.site.clone())
-            .set(held.trail.extent().bytes as f64);
-    }
-    node.sites().iter().for_each(|site| set_site_gauges(node, site));
-}
-
-fn set_site_gauges(node: &Node, site: &HeldSite) {
-    let (name, health) = (|| site.name.clone(), site.health.borrow().clone());
-    for role in [Role::Capture, Role::Apply] {
-        gauge!("toklat_role_running", "site" => name(), "role" => role.name())
-            .set(u8::from(role.status(&health).state == RoleState::Running));
-    }
-    let severities = [
-        (Severity::Blocker, "blocker"),
-        (Severity::LeftOut, "left_out"),
-        (Severity::Gap, "gap"),
-        (Severity::Warning, "warning"),
-    ];
-    for (severity, label) in severities {
-        let count = health.findings.iter().filter(|finding| finding.severity == severity).count();
-        gauge!("toklat_findings", "site" => name(), "severity" => label).set(count as f64);
-    }
-    gauge!("toklat_short_of_copies", "site" => name())
-        .set(u8::from(site.is_short_of_copies.load(Ordering::Relaxed)));
-    if let Some(applied) = &*site.applied.borrow() {
-        gauge!("toklat_parked_transactions", "site" => name()).set(applied.parked as f64);
-    }
-    for (link, frontier) in status::links_into(node, site) {
-        let labels = [("origin", link.from.clone()), ("site", link.to)];
-        let is_up = matches!(link.state, LinkState::Connected | LinkState::Relayed);
-        gauge!("toklat_link_up", &labels).set(u8::from(is_up));
-        let trail = node.trails.of_site(&link.from).zip(frontier);
-        let oldest = trail.and_then(|(trail, frontier)| trail.first_change_after(frontier).ok());
-        gauge!("toklat_link_lag_seconds", &labels)
-            .set(oldest.map_or(f64::NAN, status::lag_seconds));
     }
 }

@@ -1,13 +1,14 @@
-//! Takes connections, and hands each stream to what it asks for.
+//! Takes connections from members and operators, and hands each stream to what it asks for.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::{Connection, Incoming, VarInt};
+use toklat_control::Plan;
 use toklat_protocol::Frame;
 
 use super::Node;
-use crate::net::{Endpoint, FrameReceiver, FrameSender, Holder, LinkError, accept_stream};
+use crate::net::{Channel, Endpoint, FrameReceiver, FrameSender, Holder, LinkError, accept_stream};
 use crate::{admin, propagation};
 
 const FIRST_FRAME_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,46 +30,80 @@ async fn serve_connection(incoming: Incoming, node: Arc<Node>) {
             return tracing::debug!(%address, "a handshake failed: {error}");
         }
     };
-    let Some(caller) = identify(&connection, &node) else {
-        metrics::counter!("toklat_refused_connections_total").increment(1);
-        let reason = b"the certificate names no node of this node's configuration";
-        return connection.close(VarInt::from_u32(1), reason);
-    };
-    if caller != Holder::Operator {
-        node.peers.hurry();
+    if let Some(caller) = identify(&connection, &node.control.plan()) {
+        let mut plans = node.control.watch();
+        let removed = async { plans.wait_for(|plan| !is_welcome(&caller, plan)).await.is_ok() };
+        tokio::select! {
+            () = serve_streams(&node, &caller, &connection) => return,
+            true = removed => {}
+        }
     }
-    while let Ok((sender, receiver)) = accept_stream(&connection).await {
+    metrics::counter!("toklat_refused_connections_total").increment(1);
+    let reason = b"this node is no member of the cluster; add it with `toklat config apply`";
+    connection.close(VarInt::from_u32(1), reason);
+}
+
+fn identify(connection: &Connection, plan: &Plan) -> Option<Holder> {
+    let certificate = Endpoint::certificate_of(connection)?;
+    let nodes = plan.cluster.nodes.iter().map(|node| Holder::Node(node.name.clone()));
+    nodes.chain([Holder::Operator]).find(|holder| holder.is_named_by(&certificate))
+}
+
+fn is_welcome(caller: &Holder, plan: &Plan) -> bool {
+    match caller {
+        Holder::Node(name) => plan.cluster.node(name).is_some(),
+        Holder::Operator => true,
+    }
+}
+
+async fn serve_streams(node: &Arc<Node>, caller: &Holder, connection: &Connection) {
+    if let Holder::Node(name) = caller {
+        node.peers.note_call(name);
+    }
+    while let Ok(stream) = accept_stream(connection).await {
         let (node, caller, connection) = (node.clone(), caller.clone(), connection.clone());
         tokio::spawn(async move {
-            if let Err(error) = serve_stream(&node, &caller, sender, receiver).await {
+            if let Err(error) = serve_stream(&node, caller, stream).await {
                 error.enforce(&connection);
             }
         });
     }
 }
 
-fn identify(connection: &Connection, node: &Node) -> Option<Holder> {
-    let certificate = Endpoint::certificate_of(connection)?;
-    let plan = node.control.plan();
-    let nodes = plan.cluster.nodes.iter().map(|node| Holder::Node(node.name.clone()));
-    nodes.chain([Holder::Operator]).find(|holder| holder.is_named_by(&certificate))
-}
-
 async fn serve_stream(
     node: &Arc<Node>,
-    caller: &Holder,
-    sender: FrameSender,
-    mut receiver: FrameReceiver,
+    mut caller: Holder,
+    mut stream: (FrameSender, FrameReceiver),
 ) -> Result<(), LinkError> {
-    let first = tokio::time::timeout(FIRST_FRAME_TIMEOUT, receiver.receive()).await;
-    match (first.map_err(LinkError::broken)??, caller) {
-        (Some(Frame::Subscribe { origin, after }), Holder::Node(peer)) => {
-            propagation::serve(node, peer, origin, after, sender, receiver).await
+    let mut first = next_frame(&mut stream.1).await?;
+    if let (Frame::Route { from, to, hops_left }, Holder::Node(_)) = (&first, &caller) {
+        let plan = node.control.plan();
+        caller = Holder::Node(from.clone());
+        if !is_welcome(&caller, &plan) {
+            return Ok(());
+        } else if *to != node.name {
+            let route = (from.clone(), to.clone(), *hops_left);
+            return node.routes.pass_on(&plan.cluster, route, stream).await;
         }
-        (Some(Frame::Admin(first)), _) => {
-            admin::server::serve(node, caller, first, sender, receiver).await
-        }
-        (None, _) => Ok(()),
-        (Some(_), _) => Err(LinkError::violation("a stream began with a frame that opens none")),
+        first = next_frame(&mut stream.1).await?;
     }
+    match (first, &caller) {
+        (Frame::Subscribe { origin, after }, Holder::Node(peer)) => {
+            propagation::serve(node, peer, origin, after, stream).await
+        }
+        (Frame::Control(first), Holder::Node(peer)) => {
+            let answer = |request| node.control.handle(peer, request);
+            Channel::Control.serve(stream, first, answer).await
+        }
+        (Frame::Admin(first), _) => {
+            let answer = |request| admin::server::handle(node, &caller, request);
+            Channel::Admin.serve(stream, first, answer).await
+        }
+        _ => Err(LinkError::violation("a stream began with a frame that its sender may not send")),
+    }
+}
+
+async fn next_frame(receiver: &mut FrameReceiver) -> Result<Frame, LinkError> {
+    let frame = tokio::time::timeout(FIRST_FRAME_TIMEOUT, receiver.receive()).await;
+    frame.map_err(LinkError::broken)??.ok_or_else(|| LinkError::broken("the stream is empty"))
 }

@@ -1,52 +1,62 @@
 //! A running node: what its tasks share, and how it starts and stops.
 
 mod data_dir;
-pub mod documents;
 mod held_site;
+mod host;
 mod http;
 mod listener;
+mod measures;
+mod membership;
+mod placement;
 mod preparation;
+mod retention;
 pub mod role;
 mod trails;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use toklat_cluster_config::ConfigFile;
+use toklat_control::{Control, ControlError};
 use toklat_protocol::Clock;
-use toklat_site::SiteName;
 
 pub use data_dir::trail_dir;
 pub use held_site::{Applied, HeldSite};
+pub use host::try_site;
+pub use retention::disk_warning;
 pub use trails::{HeldTrail, TrailStore, trail_fault};
 
-use crate::control::Control;
 use crate::failure::Failure;
-use crate::net::{Credentials, Endpoint, Holder, Peers};
-use crate::{apply, capture, propagation, sites};
+use crate::net::{Credentials, Endpoint, Holder, Peers, Routes};
 
 /// Nothing is lost by leaving earlier, so a role that hangs in its database is not waited for.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pub name: String,
+    /// This node's own file, which supplies paths and secrets. In all else the plan rules.
+    pub file: watch::Sender<Arc<ConfigFile>>,
     pub control: Control,
     pub peers: Arc<Peers>,
+    pub routes: Routes,
     pub trails: TrailStore,
-    sites: BTreeMap<String, Arc<HeldSite>>,
+    /// Where tasks that need several threads run.
+    pub runtime: tokio::runtime::Handle,
+    sites: Mutex<BTreeMap<String, Arc<HeldSite>>>,
 }
 
 impl Node {
     /// A site whose roles run here.
     pub fn site(&self, name: &str) -> Option<Arc<HeldSite>> {
-        self.sites.get(name).cloned()
+        self.sites.lock().expect("no holder panics").get(name).cloned()
     }
 
     pub fn sites(&self) -> Vec<Arc<HeldSite>> {
-        self.sites.values().cloned().collect()
+        self.sites.lock().expect("no holder panics").values().cloned().collect()
     }
 }
 
@@ -72,67 +82,76 @@ pub fn run(config: ConfigFile, name: &str) -> Result<(), Failure> {
 async fn serve(config: ConfigFile, name: &str) -> Result<(), Failure> {
     let own = config.cluster.node(name).cloned();
     let own = own.ok_or_else(|| Failure::Usage(format!("there is no node \"{name}\"")))?;
+    let stop_signal = stop_signal()?;
+    host::check_own_urls(&config, name)?;
     let credentials = Credentials::load(&config.dir, &Holder::Node(name.to_owned()))?;
     let data_dir = data_dir::DataDir::open(config.dir.join(&own.data_dir), &config.cluster, name)?;
-    let metrics = http::install_recorder();
-    let node = Arc::new(assemble(&config, name, &data_dir)?);
     let endpoint = Endpoint::for_node(&own, &credentials)?;
-    let stop_signal = stop_signal()?;
-    if let Some(address) = &own.http {
-        tokio::spawn(http::serve(http::bind(address).await?, node.clone(), metrics));
+    let http = match &own.http {
+        Some(address) => Some(http::bind(address).await?),
+        None => None,
+    };
+    let metrics = measures::install_recorder();
+    let node = assemble(config, name, &data_dir, &endpoint).await?;
+    if let Some(listener) = http {
+        tokio::spawn(http::serve(listener, node.clone(), metrics));
     }
     tokio::spawn(listener::serve(endpoint.clone(), node.clone()));
-    for peer in config.cluster.nodes.iter().filter(|peer| peer.name != name) {
-        tokio::spawn(node.peers.clone().keep_connected(endpoint.clone(), peer.clone()));
-    }
-    tokio::spawn(trails::keep_purging(node.clone()));
-    for trail in node.trails.all() {
-        tokio::spawn(trail.clone().keep_synced());
-        if node.site(&trail.site).is_none() {
-            tokio::spawn(propagation::follow(node.clone(), trail));
-        }
-    }
+    tokio::spawn(membership::follow_members(node.clone()));
+    tokio::spawn(membership::watch_own_files(node.clone(), endpoint.clone(), credentials));
+    tokio::spawn(retention::keep_purging(node.clone()));
     let stop = CancellationToken::new();
-    let mut roles = Vec::new();
-    for site in node.sites() {
-        roles.push(role::spawn("prepare", &node, &site, &stop, preparation::keep_prepared));
-        roles.push(role::spawn("capture", &node, &site, &stop, capture::run));
-        roles.push(role::spawn("heartbeat", &node, &site, &stop, capture::keep_beating));
-        roles.push(role::spawn("apply", &node, &site, &stop, apply::run));
-    }
-    tracing::info!(cluster = config.cluster.name, node = name, peer = own.peer, "started");
+    let mut placement =
+        tokio::spawn(placement::run(node.clone(), data_dir.path.clone(), stop.clone()));
+    tracing::info!(node = name, peer = own.peer, "started");
 
-    stop_signal.await;
-    tracing::info!("stopping");
+    tokio::select! {
+        () = stop_signal => tracing::info!("stopping"),
+        Ok(Err(failure)) = &mut placement => return Err(failure),
+    }
     stop.cancel();
-    tokio::time::timeout(SHUTDOWN_GRACE, futures_util::future::join_all(roles)).await.ok();
+    let ended = async { tokio::join!(placement, node.control.shutdown()) };
+    tokio::time::timeout(SHUTDOWN_GRACE, ended).await.ok();
     endpoint.close().await;
     Ok(())
 }
 
-fn assemble(
-    config: &ConfigFile,
+async fn assemble(
+    config: ConfigFile,
     name: &str,
     data_dir: &data_dir::DataDir,
-) -> Result<Node, Failure> {
-    let control = Control::open(config.cluster.clone(), &data_dir.path)?;
-    let plan = control.plan();
-    let trails = TrailStore::open(&data_dir.path, &plan)?;
-    let mut held = BTreeMap::new();
-    for site in plan.sites_on(name).filter_map(|site| plan.cluster.site(site)) {
-        let site_name = SiteName { cluster: plan.cluster.name.clone(), site: site.name.clone() };
-        let database = sites::open(site_name, &site.url, &config.dir)
-            .map_err(|fault| Failure::Usage(format!("site {}: {fault}", site.name)))?;
-        let trail = trails.of_site(&site.name).expect("every site has a trail");
-        held.insert(site.name.clone(), Arc::new(HeldSite::new(database, trail)));
-    }
-    Ok(Node { name: name.to_owned(), control, peers: Arc::default(), trails, sites: held })
+    endpoint: &Endpoint,
+) -> Result<Arc<Node>, Failure> {
+    let host = Arc::new(host::NodeHost::default());
+    let (dir, seed) = (data_dir.path.join("control"), config.cluster.clone());
+    let control = Control::start(&dir, name, seed, host.clone(), host.clone()).await;
+    let control = control.map_err(|error| match error {
+        ControlError::Foreign(_) => Failure::Usage(error.to_string()),
+        _ => Failure::Failed(error.to_string()),
+    })?;
+    let peers = Arc::new(Peers::new(endpoint.clone()));
+    let node = Arc::new(Node {
+        name: name.to_owned(),
+        file: watch::Sender::new(config.into()),
+        control,
+        routes: Routes::new(name, peers.clone()),
+        peers,
+        trails: TrailStore::default(),
+        runtime: tokio::runtime::Handle::current(),
+        sites: Mutex::default(),
+    });
+    host.attach(node.clone());
+    Ok(node)
 }
 
 fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
+    /// SIGXFSZ. Unless it is handled, a limit on file size kills the process instead of failing
+    /// one write.
+    const FILE_TOO_LARGE: i32 = 25;
     let listen = |kind| {
         signal(kind).map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))
     };
+    drop(listen(SignalKind::from_raw(FILE_TOO_LARGE))?);
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     Ok(async move {

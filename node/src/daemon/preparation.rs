@@ -1,6 +1,7 @@
 //! Sets a site up, and keeps its catalog in step with its tables and the configuration.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use toklat_converge::Fault;
@@ -8,12 +9,12 @@ use toklat_site::{Finding, Severity};
 
 use super::role::Backoff;
 use super::{HeldSite, Node};
-use crate::admin::api::RoleStatus;
+use crate::admin::api::{RoleState, RoleStatus};
 use crate::sites;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn keep_prepared(node: &Node, site: &HeldSite) -> Infallible {
+pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     let mut backoff = Backoff::new();
     let mut plans = node.control.watch();
     loop {
@@ -25,10 +26,14 @@ pub async fn keep_prepared(node: &Node, site: &HeldSite) -> Infallible {
         site.health.send_modify(|health| {
             let problem = result.as_ref().err();
             health.setup_problem = problem.map(Fault::to_string);
-            health.unprepared = match problem.filter(|_| !can_run && health.unprepared.is_some()) {
-                Some(fault) => Some(RoleStatus::after(fault)),
-                None => None,
-            };
+            let obstacle = problem.filter(|_| !can_run && health.unprepared.is_some());
+            health.unprepared = obstacle.map(|fault| match fault {
+                Fault::Contention => RoleStatus::new(
+                    RoleState::Waiting,
+                    "set-up waits for transactions that are open in the database",
+                ),
+                fault => RoleStatus::after(fault),
+            });
         });
         backoff.wait().await;
         if result.is_ok() {
@@ -43,8 +48,17 @@ pub async fn keep_prepared(node: &Node, site: &HeldSite) -> Infallible {
 
 async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
     let plan = node.control.plan();
-    let database = &*site.database;
-    let (survey, catalog) = sites::examine(database, &plan.cluster, plan.config_version).await?;
+    let database = site.database()?;
+    take_over(site).await?;
+    let (mut survey, catalog) = sites::examine(database, &plan.cluster).await?;
+    if !survey.is_set_up && site.trail.trail.extent().written.is_some() {
+        survey.findings.insert(0, Finding::of_site(
+            Severity::Blocker,
+            "Toklat has been removed from this database, or it is another one, so its changes are \
+             not captured",
+            "correct the site's URL, or start the cluster anew as docs/cluster.md describes",
+        ));
+    }
     let blockers = survey.findings.iter().filter(|finding| finding.severity == Severity::Blocker);
     let blockers: Vec<String> = blockers.map(Finding::to_string).collect();
     site.health.send_modify(|health| {
@@ -60,5 +74,17 @@ async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
     if !blockers.is_empty() {
         return Err(Fault::Stopped(blockers.join("\n")));
     }
-    database.prepare(&catalog).await
+    database.prepare(&catalog).await?;
+    if site.health.borrow().config_version == 0 {
+        // Only a site that is set up can store the epoch.
+        take_over(site).await?;
+    }
+    site.health.send_modify(|health| health.config_version = plan.config_version);
+    Ok(())
+}
+
+async fn take_over(site: &HeldSite) -> Result<(), Fault> {
+    let superseded_by = site.database()?.take_over().await?;
+    site.health.send_modify(|health| health.superseded_by = superseded_by);
+    superseded_by.map_or(Ok(()), |epoch| Err(Fault::superseded(site.epoch, epoch)))
 }

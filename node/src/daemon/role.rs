@@ -6,26 +6,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
+use toklat_control::Plan;
 use toklat_converge::Fault;
 
 use super::held_site::Health;
 use super::{HeldSite, Node};
 use crate::admin::api::{Pausable, RoleState, RoleStatus};
-use crate::control::Plan;
 
 /// The receiver resolves when the thread has ended.
 pub fn spawn(
     name: &str,
     node: &Arc<Node>,
     site: &Arc<HeldSite>,
-    stop: &CancellationToken,
-    role: impl AsyncFnOnce(&Node, &HeldSite) -> Infallible + Send + 'static,
+    role: impl AsyncFnOnce(&Arc<Node>, &HeldSite) -> Infallible + Send + 'static,
 ) -> oneshot::Receiver<()> {
-    let (node, site, stop) = (node.clone(), site.clone(), stop.clone());
+    let (node, site) = (node.clone(), site.clone());
     let (ended, end) = oneshot::channel();
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-        block_on(stop.run_until_cancelled(role(&node, &site)));
+        block_on(site.given_up.run_until_cancelled(role(&node, &site)));
         ended.send(()).ok();
     });
     thread.expect("the system has room for a thread");
@@ -136,6 +134,10 @@ impl Role {
             return Some(RoleStatus::new(RoleState::Paused, advice));
         }
         match self {
+            Role::Capture if health.is_over_limit => Some(RoleStatus::new(
+                RoleState::Stopped,
+                "this node's trails have reached trail_limit; the database keeps its log meanwhile",
+            )),
             Role::Capture => health.unprepared.clone(),
             Role::Apply => (health.capture.state != RoleState::Running)
                 .then(|| RoleStatus::new(RoleState::Waiting, "it needs the site's capture")),

@@ -1,9 +1,9 @@
-//! The trails that this node holds, one per site, with their fsync and their purging.
+//! The trails that this node holds, one per site, and what it knows of other nodes' copies.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -11,14 +11,17 @@ use toklat_converge::Fault;
 use toklat_protocol::{Chunk, Clock, Frontiers, Origin};
 use toklat_trail::{Appender, Trail, TrailError};
 
-use super::{Node, trail_dir};
-use crate::control::Plan;
+use super::now;
 use crate::failure::Failure;
 use crate::propagation::Source;
 
 /// Nobody waits for an fsync but the database's log, so one can serve many records.
 const SYNC_INTERVAL: Duration = Duration::from_millis(50);
-const PURGE_INTERVAL: Duration = Duration::from_secs(5);
+/// A failed write counts against the disk this long. Writers try again sooner than that.
+const DISK_PROBLEM_MEMORY: Duration = Duration::from_secs(8);
+/// Trails are purged by segments, so these must be small beside the limit.
+const SEGMENTS_PER_TRAIL_AT_THE_LIMIT: u64 = 16;
+const LARGEST_SEGMENT_BYTES: u64 = 32 << 20;
 
 pub struct HeldTrail {
     pub site: String,
@@ -28,44 +31,56 @@ pub struct HeldTrail {
     pub source: watch::Sender<Source>,
     /// Set by a reader that met a corrupt record: everything above this must be fetched again.
     pub damaged_after: watch::Sender<Option<Clock>>,
-    /// How much of it each other node has reported as fsynced.
+    node: String,
+    /// How much of it each other node is known to have fsynced.
     copies: Mutex<BTreeMap<String, Clock>>,
-    sync_problem: Mutex<Option<String>>,
+    disk_problem: Mutex<Option<(String, Instant)>>,
     grew: watch::Sender<()>,
 }
 
+#[derive(Default)]
 pub struct TrailStore {
-    trails: BTreeMap<Origin, Arc<HeldTrail>>,
+    /// Unset until the cluster, and so its sites, are known.
+    trails: OnceLock<BTreeMap<Origin, Arc<HeldTrail>>>,
     /// The highest committed watermark that is known of each site.
     watermarks: Mutex<Frontiers>,
     grew: watch::Sender<()>,
 }
 
 impl TrailStore {
-    pub fn open(data_dir: &Path, plan: &Plan) -> Result<TrailStore, Failure> {
-        let (mut trails, grew) = (BTreeMap::new(), watch::Sender::new(()));
-        for (origin, site) in plan.origins() {
-            let trail = Trail::open(&trail_dir(data_dir, &site), origin)
-                .map_err(|error| Failure::Failed(format!("the trail of site {site}: {error}")))?;
-            let (source, damaged_after, copies, sync_problem) = Default::default();
-            let grew = grew.clone();
+    /// Takes each site with its trail's folder. Blocks on the disk.
+    pub fn open(
+        &self,
+        node: &str,
+        sites: Vec<(String, PathBuf)>,
+        limit: u64,
+    ) -> Result<(), Failure> {
+        let segment_bytes = limit / SEGMENTS_PER_TRAIL_AT_THE_LIMIT / sites.len() as u64;
+        let mut trails = BTreeMap::new();
+        for (site, dir) in sites {
+            let origin = Origin::of_site(&site);
+            let trail = open_or_set_aside(&dir, origin, segment_bytes.min(LARGEST_SEGMENT_BYTES))?;
+            let (source, damaged_after, copies, disk_problem) = Default::default();
+            let (node, grew) = (node.to_owned(), self.grew.clone());
             let held = HeldTrail {
                 site,
                 origin,
                 trail,
                 source,
                 damaged_after,
+                node,
                 copies,
-                sync_problem,
+                disk_problem,
                 grew,
             };
             trails.insert(origin, Arc::new(held));
         }
-        Ok(TrailStore { trails, watermarks: Mutex::default(), grew })
+        self.trails.get_or_init(|| trails);
+        Ok(())
     }
 
     pub fn of(&self, origin: Origin) -> Option<Arc<HeldTrail>> {
-        self.trails.get(&origin).cloned()
+        self.trails.get()?.get(&origin).cloned()
     }
 
     pub fn of_site(&self, site: &str) -> Option<Arc<HeldTrail>> {
@@ -73,7 +88,20 @@ impl TrailStore {
     }
 
     pub fn all(&self) -> Vec<Arc<HeldTrail>> {
-        self.trails.values().cloned().collect()
+        self.trails.get().into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub fn origins(&self) -> BTreeMap<Origin, String> {
+        self.all().iter().map(|held| (held.origin, held.site.clone())).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.all().iter().map(|held| held.trail.extent().bytes).sum()
+    }
+
+    /// A write or an fsync that failed a moment ago.
+    pub fn disk_problem(&self) -> Option<String> {
+        self.all().iter().find_map(|held| held.disk_problem())
     }
 
     /// Changes whenever any trail gains a record.
@@ -93,14 +121,57 @@ impl TrailStore {
     }
 }
 
+/// A trail that is too damaged to open is kept under another name, and fetched again.
+fn open_or_set_aside(dir: &Path, origin: Origin, segment_bytes: u64) -> Result<Trail, Failure> {
+    let open = || Trail::open_with(dir, origin, segment_bytes);
+    let opened = match open() {
+        Err(error @ TrailError::Corrupt { .. }) => {
+            let aside = dir.with_extension(format!("damaged-{}", now().0));
+            tracing::warn!("{error}; keeping the trail as {}", aside.display());
+            std::fs::rename(dir, aside).map_err(|error| Failure::of_file("rename", dir, error))?;
+            open()
+        }
+        opened => opened,
+    };
+    opened.map_err(|error| Failure::Failed(error.to_string()))
+}
+
 impl HeldTrail {
+    /// First cuts off what a reader has found to be corrupt. Blocks on the disk.
+    pub fn appender(&self) -> Result<Appender, TrailError> {
+        if let Some(good_through) = self.damaged_after.send_replace(None) {
+            tracing::warn!(
+                site = self.site,
+                "this copy of the trail is damaged; fetching it again"
+            );
+            self.noting(self.trail.cut_back(good_through))?;
+        }
+        self.noting(self.trail.appender())
+    }
+
     /// Blocks on the disk.
     pub fn append(&self, appender: &mut Appender, chunk: &Chunk) -> Result<(), TrailError> {
-        appender.append(chunk)?;
+        self.noting(appender.append(chunk))?;
         if chunk.checkpoint().is_some() {
             self.grew.send_replace(());
         }
         Ok(())
+    }
+
+    fn noting<T>(&self, result: Result<T, TrailError>) -> Result<T, TrailError> {
+        if let Err(error @ (TrailError::Io { .. } | TrailError::SyncFailed { .. })) = &result {
+            if self.disk_problem().is_none() {
+                tracing::error!(site = self.site, "{error}");
+            }
+            let problem = Some((error.to_string(), Instant::now()));
+            *self.disk_problem.lock().expect("no holder panics") = problem;
+        }
+        result
+    }
+
+    fn disk_problem(&self) -> Option<String> {
+        let problem = self.disk_problem.lock().expect("no holder panics").clone();
+        problem.filter(|(_, at)| at.elapsed() < DISK_PROBLEM_MEMORY).map(|(problem, _)| problem)
     }
 
     /// The clock of the last transaction that is no heartbeat.
@@ -129,30 +200,32 @@ impl HeldTrail {
         }
     }
 
-    pub fn note_copy(&self, node: &str, durable: Clock) {
-        self.copies.lock().expect("no holder panics").insert(node.to_owned(), durable);
+    /// Resolves once a reader has reported damage.
+    pub async fn damaged(&self) {
+        self.damaged_after.subscribe().wait_for(Option::is_some).await.ok();
     }
 
-    /// The clock up to which `count` other nodes have it fsynced.
-    pub fn copied_through(&self, count: usize) -> Clock {
-        let copies = self.copies.lock().expect("no holder panics");
-        let mut clocks: Vec<Clock> = copies.values().copied().chain([Clock(u64::MAX)]).collect();
-        clocks.sort_unstable_by(|a, b| b.cmp(a));
-        clocks.get(count).copied().unwrap_or_default()
+    /// Per node, this one too, the clock up to which it has the trail fsynced.
+    pub fn copies(&self) -> BTreeMap<String, Clock> {
+        let mut copies = self.copies.lock().expect("no holder panics").clone();
+        copies.insert(self.node.clone(), self.trail.extent().durable_end());
+        copies
     }
 
-    pub fn sync_problem(&self) -> Option<String> {
-        self.sync_problem.lock().expect("no holder panics").clone()
+    /// `peer` speaks for itself even if it has less than before, as after losing its disk.
+    pub fn learn_copies(&self, peer: &str, news: impl IntoIterator<Item = (String, Clock)>) {
+        let mut copies = self.copies.lock().expect("no holder panics");
+        for (node, clock) in news {
+            let is_first_hand = node == peer;
+            let known = copies.entry(node).or_default();
+            *known = if is_first_hand { clock } else { clock.max(*known) };
+        }
     }
 
     pub async fn keep_synced(self: Arc<Self>) {
         let mut extent = self.trail.watch();
         while extent.wait_for(|extent| extent.durable_end() < extent.end()).await.is_ok() {
-            let problem = block_in_place(|| self.trail.sync()).err().map(|error| error.to_string());
-            if let Some(problem) = problem.as_ref().filter(|_| problem != self.sync_problem()) {
-                tracing::error!(site = self.site, "the trail cannot be made durable: {problem}");
-            }
-            *self.sync_problem.lock().expect("no holder panics") = problem;
+            self.noting(block_in_place(|| self.trail.sync())).ok();
             tokio::time::sleep(SYNC_INTERVAL).await;
         }
     }
@@ -164,22 +237,5 @@ pub fn trail_fault(error: TrailError) -> Fault {
             Fault::Stopped(error.to_string())
         }
         _ => Fault::Unavailable(error.to_string()),
-    }
-}
-
-/// Drops what lies below every site's watermark: no site will read it again.
-pub async fn keep_purging(node: Arc<Node>) {
-    loop {
-        tokio::time::sleep(PURGE_INTERVAL).await;
-        let (trails, watermarks) = (node.trails.all(), node.trails.watermarks());
-        let lowest = trails.iter().map(|trail| watermarks.get(trail.origin)).min();
-        for held in &trails {
-            // A site without peers applies nothing, and so has no watermark.
-            let through = lowest.filter(|_| trails.len() > 1);
-            let through = through.unwrap_or_else(|| held.trail.extent().durable_end());
-            if let Err(error) = block_in_place(|| held.trail.purge(through)) {
-                tracing::error!(site = held.site, "the trail cannot be purged: {error}");
-            }
-        }
     }
 }

@@ -61,12 +61,23 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    pub fn is_same_as(&self, other: &Credentials) -> bool {
+        (&self.certificate, &self.key, &self.authority.roots)
+            == (&other.certificate, &other.key, &other.authority.roots)
+    }
+
     /// `dir` is the folder of the configuration file.
     pub fn load(dir: &Path, holder: &Holder) -> Result<Credentials, Failure> {
         let file = |stem: &str, extension| dir.join(TLS_DIR).join(format!("{stem}.{extension}"));
         let (stem, authority_file) = (holder.file_stem(), file("ca", "crt"));
         let mut authority = RootCertStore::empty();
-        authority.add(read(&authority_file)?).map_err(|error| unusable(authority_file, error))?;
+        // Several, while a cluster moves from one CA to another.
+        let authorities = CertificateDer::pem_file_iter(&authority_file)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(|error| unusable(authority_file.clone(), error))?;
+        if authority.add_parsable_certificates(authorities).0 == 0 {
+            return Err(unusable(authority_file, "it holds no certificate"));
+        }
         let certificate = read(&file(&stem, "crt"))?;
         if !holder.is_named_by(&certificate) {
             return Err(unusable(file(&stem, "crt"), format!("it is not made out to {holder}")));

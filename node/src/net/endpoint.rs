@@ -1,7 +1,7 @@
 //! One UDP socket, for the connections that we make and those that we accept.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -26,15 +26,16 @@ const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 #[derive(Clone)]
 pub struct Endpoint {
     quic: quinn::Endpoint,
-    client: ClientConfig,
+    client: Arc<Mutex<ClientConfig>>,
 }
 
 impl Endpoint {
     pub fn for_node(node: &Node, credentials: &Credentials) -> Result<Endpoint, Failure> {
-        let socket = bind(&node.peer).map_err(|error| {
+        let address = node.listen.as_ref().unwrap_or(&node.peer);
+        let socket = bind(address).map_err(|error| {
             Failure::Failed(format!(
-                "cannot listen on {} (UDP): {error}; is node {} running already?",
-                node.peer, node.name
+                "cannot listen on {address} (UDP): {error}; is node {} running already?",
+                node.name
             ))
         })?;
         Endpoint::new(socket, credentials, Some(server_config(credentials)?))
@@ -60,17 +61,32 @@ impl Endpoint {
         let mut config = EndpointConfig::new(Arc::new(reset_key));
         config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
         let quic = quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime));
-        Ok(Endpoint { quic: quic.map_err(no_socket)?, client: client_config(credentials)? })
+        let client = Arc::new(client_config(credentials)?.into());
+        Ok(Endpoint { quic: quic.map_err(no_socket)?, client })
+    }
+
+    /// New connections use these credentials. Those that are open go on.
+    pub fn renew(&self, credentials: &Credentials) -> Result<(), Failure> {
+        let (server, client) = (server_config(credentials)?, client_config(credentials)?);
+        self.quic.set_server_config(Some(server));
+        *self.client.lock().expect("no holder panics") = client;
+        Ok(())
     }
 
     /// The node must show a certificate in its own name.
-    pub async fn connect(&self, node: &Node, timeout: Duration) -> Result<Connection, String> {
+    pub async fn connect(
+        &self,
+        node: &str,
+        address: &str,
+        timeout: Duration,
+    ) -> Result<Connection, String> {
         let attempt = async {
             let is_ipv6 = self.quic.local_addr()?.is_ipv6();
-            let addresses = tokio::net::lookup_host(&node.peer).await?;
+            let addresses = tokio::net::lookup_host(address).await?;
             let address = preferred(addresses.filter(|address| is_ipv6 || address.is_ipv4()))?;
-            let name = Holder::Node(node.name.clone()).dns_name();
-            let connecting = self.quic.connect_with(self.client.clone(), address, &name)?;
+            let name = Holder::Node(node.to_owned()).dns_name();
+            let client = self.client.lock().expect("no holder panics").clone();
+            let connecting = self.quic.connect_with(client, address, &name)?;
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(connecting.await?)
         };
         match tokio::time::timeout(timeout, attempt).await {
@@ -144,7 +160,7 @@ fn server_config(credentials: &Credentials) -> Result<ServerConfig, Failure> {
         .with_client_cert_verifier(verifier.build().map_err(bad_credentials)?)
         .with_single_cert(vec![credentials.certificate.clone()], credentials.key.clone_key())
         .map_err(bad_credentials)?;
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = ALPN.iter().map(|version| version.to_vec()).collect();
     let crypto = QuicServerConfig::try_from(tls).map_err(bad_credentials)?;
     let mut config = ServerConfig::with_crypto(Arc::new(crypto));
     config.transport_config(transport());
@@ -158,7 +174,7 @@ fn client_config(credentials: &Credentials) -> Result<ClientConfig, Failure> {
         .with_root_certificates(credentials.authority.clone())
         .with_client_auth_cert(vec![credentials.certificate.clone()], credentials.key.clone_key())
         .map_err(bad_credentials)?;
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = ALPN.iter().map(|version| version.to_vec()).collect();
     let crypto = QuicClientConfig::try_from(tls).map_err(bad_credentials)?;
     let mut config = ClientConfig::new(Arc::new(crypto));
     config.transport_config(transport());

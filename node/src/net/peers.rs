@@ -1,12 +1,14 @@
-//! Keeps a connection open to every other node.
+//! Keeps a connection open to each linked node.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use quinn::Connection;
+use quinn::{Connection, VarInt};
 use tokio::sync::{Notify, watch};
-use toklat_cluster_config::Node;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Endpoint;
 
@@ -16,57 +18,100 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 /// Per node, the connection or why there is none.
 pub type Connections = BTreeMap<String, Result<Connection, String>>;
 
-#[derive(Default)]
 pub struct Peers {
+    endpoint: Endpoint,
     connections: watch::Sender<Connections>,
-    called: Notify,
+    dialers: Mutex<BTreeMap<String, Dialer>>,
+}
+
+struct Dialer {
+    addresses: Vec<String>,
+    called: Arc<Notify>,
+    _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Peers {
+    pub fn new(endpoint: Endpoint) -> Peers {
+        Peers { endpoint, connections: watch::Sender::default(), dialers: Mutex::default() }
+    }
+
     pub fn connection(&self, node: &str) -> Result<Connection, String> {
         let known = self.connections.borrow().get(node).cloned();
-        known.unwrap_or_else(|| Err("not connected yet".to_owned()))
+        known.unwrap_or_else(|| Err("not connected".to_owned()))
+    }
+
+    pub fn connected(&self) -> Vec<(String, Connection)> {
+        let connections = self.connections.borrow();
+        connections.iter().filter_map(|(name, c)| Some((name.clone(), c.clone().ok()?))).collect()
     }
 
     pub fn watch(&self) -> watch::Receiver<Connections> {
         self.connections.subscribe()
     }
 
-    /// A node has called us, so an attempt that began while it was down should start over.
-    pub fn hurry(&self) {
-        self.called.notify_waiters();
+    /// The node has called us, so it is up, whatever our own attempt to reach it suggests.
+    pub fn note_call(&self, node: &str) {
+        if let Some(dialer) = self.dialers.lock().expect("no holder panics").get(node) {
+            dialer.called.notify_waiters();
+        }
     }
 
-    pub async fn keep_connected(self: Arc<Self>, endpoint: Endpoint, node: Node) {
+    /// From now on, connects to exactly these nodes, trying each one's addresses in turn.
+    pub fn set(self: &Arc<Self>, wanted: BTreeMap<String, Vec<String>>) {
+        let mut dialers = self.dialers.lock().expect("no holder panics");
+        let outdated =
+            |name: &String, dialer: &mut Dialer| wanted.get(name) != Some(&dialer.addresses);
+        for (name, _) in dialers.extract_if(.., outdated) {
+            self.connections.send_modify(|connections| {
+                if let Some(Ok(connection)) = connections.remove(&name) {
+                    connection.close(VarInt::from_u32(0), b"the configuration has changed");
+                }
+            });
+        }
+        for (name, addresses) in wanted {
+            dialers.entry(name.clone()).or_insert_with(|| {
+                let called = Arc::new(Notify::new());
+                let dial = self.clone().keep_connected(name, addresses.clone(), called.clone());
+                Dialer { addresses, called, _task: AbortOnDropHandle::new(tokio::spawn(dial)) }
+            });
+        }
+    }
+
+    async fn keep_connected(
+        self: Arc<Self>,
+        node: String,
+        mut addresses: Vec<String>,
+        called: Arc<Notify>,
+    ) -> Infallible {
         loop {
-            let started = tokio::time::Instant::now();
-            // A handshake that is under way gets the time to finish.
+            let started = Instant::now();
+            // Retransmissions grow rare, so an old attempt is slower than a new one.
             let outdated = async {
-                self.called.notified().await;
-                tokio::time::sleep_until(started + PAUSE_AFTER_REFUSAL).await;
+                called.notified().await;
+                sleep_until(started + PAUSE_AFTER_REFUSAL).await;
             };
             let result = tokio::select! {
-                result = endpoint.connect(&node, CONNECT_TIMEOUT) => result,
-                () = outdated => continue,
+                result = self.endpoint.connect(&node, &addresses[0], CONNECT_TIMEOUT) => result,
+                () = outdated => Err("no answer".to_owned()),
             };
-            self.publish(&node.name, result.clone());
-            if let Ok(connection) = result {
-                self.publish(&node.name, Err(connection.closed().await.to_string()));
+            self.publish(&node, result.clone());
+            match result {
+                Ok(connection) => self.publish(&node, Err(connection.closed().await.to_string())),
+                Err(_) => addresses.rotate_left(1),
             }
-            tokio::time::sleep_until(started + PAUSE_AFTER_REFUSAL).await;
+            sleep_until(started + PAUSE_AFTER_REFUSAL).await;
         }
     }
 
     fn publish(&self, node: &str, state: Result<Connection, String>) {
-        let gauge = metrics::gauge!("toklat_peer_connected", "peer" => node.to_owned());
-        gauge.set(u8::from(state.is_ok()));
-        self.connections.send_modify(|connections| {
+        self.connections.send_if_modified(|connections| {
             match (connections.get(node), &state) {
                 (_, Ok(_)) => tracing::info!(node, "connected"),
-                (Some(Err(before)), Err(problem)) if before == problem => {}
+                (Some(Err(before)), Err(problem)) if before == problem => return false,
                 (_, Err(problem)) => tracing::warn!(node, "not connected: {problem}"),
             }
             connections.insert(node.to_owned(), state);
+            true
         });
     }
 }

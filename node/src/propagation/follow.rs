@@ -1,23 +1,30 @@
-//! The receiving end: keeps this node's copy of another node's trail growing.
+//! Chooses the node from which this node's copy of a trail is fed.
+//!
+//! That is the node that captures the site, or the next node on the way to it. When that cannot be
+//! reached or cannot serve, it is whichever node has the most. So changes flow round a broken link,
+//! and what a dead node sent to anyone reaches everyone.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use quinn::Connection;
-use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep};
-use toklat_protocol::{Clock, Frame};
-use toklat_trail::TrailError;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use toklat_protocol::Clock;
 
-use super::{REPORT_INTERVAL, Reporter};
-use crate::control::Plan;
+use super::subscription::{Ending, receive};
+use crate::admin::api::Request;
+use crate::admin::server::ask;
 use crate::daemon::role::Backoff;
 use crate::daemon::{HeldTrail, Node};
-use crate::net::{LinkError, open_stream};
 
-/// A relay that has had nothing new for this long gives way to the next, which may have more.
-const RELAY_PATIENCE: Duration = Duration::from_secs(1);
+/// When a relay has had nothing new for this long, the others are asked whether they have.
+const RELAY_PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a node that has just started may need to connect to the others.
+const CONNECTING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Where a trail's records come from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -25,163 +32,160 @@ pub enum Source {
     #[default]
     NoneYet,
     Capture,
-    /// Another node than the one that captures it, which cannot be reached.
+    /// Another node than the one that captures it.
     Relay(String),
     Paused,
     Lost(String),
 }
 
-enum Ending {
-    /// The link to that node failed, or it cannot serve the trail.
-    Failed(String),
-    /// Time to choose a source again.
-    Reconsider,
+/// What the plan and the connections allow.
+#[derive(PartialEq)]
+enum Way {
+    Paused,
+    Holder(String),
+    /// The connected nodes, the nearest to the holder first, and why the holder is not one.
+    Relays(Vec<String>, String),
 }
 
-impl From<LinkError> for Ending {
-    fn from(error: LinkError) -> Ending {
-        Ending::Failed(error.to_string())
+fn way(node: &Node, site: &str) -> Way {
+    let plan = node.control.plan();
+    let mut readers = plan.sites_on(&node.name).peekable();
+    let is_unwanted = readers.peek().is_some() && readers.all(|to| plan.is_link_paused(site, to));
+    let holder = plan.holder(site).unwrap_or_default();
+    // A node that others depend on must go on relaying, whatever its own sites want.
+    if is_unwanted && plan.cluster.nodes.iter().all(|peer| peer.links.is_none()) {
+        return Way::Paused;
+    }
+    match node.peers.connection(holder) {
+        Ok(_) => Way::Holder(holder.to_owned()),
+        Err(problem) => {
+            let mut relays: Vec<String> = node.peers.connected().into_iter().map(|p| p.0).collect();
+            relays.sort_by_key(|relay| plan.cluster.distance(relay, holder));
+            Way::Relays(relays, format!("node {holder}: {problem}"))
+        }
     }
 }
 
-impl From<TrailError> for Ending {
-    fn from(error: TrailError) -> Ending {
-        Ending::Failed(format!("it cannot be stored here: {error}"))
-    }
-}
-
-pub async fn follow(node: Arc<Node>, held: Arc<HeldTrail>) -> Infallible {
+pub async fn follow(node: &Arc<Node>, held: &HeldTrail) -> Infallible {
     let (mut connections, mut plans) = (node.peers.watch(), node.control.watch());
-    let mut damage = held.damaged_after.subscribe();
-    let (mut backoff, mut turn) = (Backoff::new(), 0);
+    held.source.send_replace(Source::NoneYet);
     loop {
-        turn += 1;
-        let choice = choose(&node, &node.control.plan(), &held.site, turn);
+        let chosen = way(node, &held.site);
         let outdated = async {
-            loop {
+            while way(node, &held.site) == chosen {
                 tokio::select! {
                     _ = connections.changed() => {}
                     _ = plans.changed() => {}
-                    _ = damage.wait_for(Option::is_some) => return,
-                }
-                if choose(&node, &node.control.plan(), &held.site, turn).0 != choice.0 {
-                    return;
                 }
             }
         };
-        let receiving = async {
-            cut_off_damage(&held)?;
-            match &choice {
-                (source, Some(connection)) => receive(&node, &held, source, connection).await,
-                (source, None) => {
-                    held.source.send_replace(source.clone());
-                    std::future::pending().await
+        tokio::select! {
+            () = outdated => {}
+            never = follow_by(node, held, &chosen) => match never {},
+        }
+    }
+}
+
+async fn follow_by(node: &Arc<Node>, held: &HeldTrail, way: &Way) -> Infallible {
+    let (first_choice, holder) = match way {
+        Way::Holder(holder) => (holder, Some(holder)),
+        Way::Relays(relays, _) if let Some(nearest) = relays.first() => (nearest, None),
+        Way::Relays(_, problem) => return rest(held, Source::Lost(problem.clone())).await,
+        Way::Paused => return rest(held, Source::Paused).await,
+    };
+    let (mut peer, mut backoff) = (first_choice.clone(), Backoff::new());
+    loop {
+        let is_holder = Some(&peer) == holder;
+        let source = if is_holder { Source::Capture } else { Source::Relay(peer.clone()) };
+        let last_news = watch::Sender::new(None::<Instant>);
+        let better_peer = async {
+            last_news.subscribe().wait_for(Option::is_some).await.ok();
+            held.source.send_replace(source);
+            if is_holder {
+                return std::future::pending().await;
+            }
+            loop {
+                sleep(RELAY_PATIENCE).await;
+                if last_news.borrow().is_some_and(|last| last.elapsed() >= RELAY_PATIENCE) {
+                    match furthest_ahead(node, held).await {
+                        Some((ahead, _)) if ahead != peer => return ahead,
+                        None if peer != *first_choice => return first_choice.clone(),
+                        _ => {}
+                    }
                 }
             }
         };
-        let Err(ending) = tokio::select! {
-            biased;
-            ending = receiving => ending,
-            () = outdated => Err(Ending::Reconsider),
+        let ending = tokio::select! {
+            Err(ending) = subscribe(node, held, &peer, &last_news) => Err(ending),
+            better = better_peer => Ok(better),
+            () = held.damaged() => Err(Ending::StartOver),
         };
-        if let Ending::Failed(problem) = ending {
-            let lost = Source::Lost(problem.clone());
-            if held.source.send_replace(lost.clone()) != lost {
-                tracing::warn!(site = held.site, "the site's changes do not arrive: {problem}");
-            }
-            tokio::select! {
-                () = backoff.wait() => {}
-                _ = connections.changed() => {}
+        match ending {
+            Ok(better) => peer = better,
+            Err(Ending::StartOver) => {}
+            Err(Ending::Failed(problem)) => {
+                let lost = Source::Lost(problem.clone());
+                if held.source.send_replace(lost.clone()) != lost {
+                    tracing::warn!(site = held.site, "the site's changes do not arrive: {problem}");
+                }
+                backoff.wait().await;
+                let ahead = furthest_ahead(node, held).await;
+                peer = ahead.map_or_else(|| first_choice.clone(), |(ahead, _)| ahead);
             }
         }
     }
 }
 
-/// The node that captures the site, or else the others in turn.
-fn choose(node: &Node, plan: &Plan, site: &str, turn: usize) -> (Source, Option<Connection>) {
-    let mut readers = plan.sites_on(&node.name).peekable();
-    if readers.peek().is_some() && readers.all(|reader| plan.is_link_paused(site, reader)) {
-        return (Source::Paused, None);
-    }
-    let holder = plan.holder(site).unwrap_or_default();
-    let problem = match node.peers.connection(holder) {
-        Ok(connection) => return (Source::Capture, Some(connection)),
-        Err(problem) => problem,
-    };
-    let nodes = plan.cluster.nodes.iter();
-    let relays: Vec<_> = nodes
-        .filter_map(|peer| Some((&peer.name, node.peers.connection(&peer.name).ok()?)))
-        .collect();
-    match relays.get(turn % relays.len().max(1)) {
-        Some((name, connection)) => (Source::Relay((*name).clone()), Some(connection.clone())),
-        None => (Source::Lost(format!("node {holder}: {problem}")), None),
-    }
+async fn rest(held: &HeldTrail, source: Source) -> Infallible {
+    held.source.send_replace(source);
+    std::future::pending().await
 }
 
-fn cut_off_damage(held: &HeldTrail) -> Result<(), TrailError> {
-    let Some(good_through) = held.damaged_after.send_replace(None) else { return Ok(()) };
-    tracing::warn!(site = held.site, "this copy of the trail is damaged; fetching it again");
-    block_in_place(|| held.trail.cut_back(good_through))
-}
-
-async fn receive(
+async fn subscribe(
     node: &Node,
     held: &HeldTrail,
-    source: &Source,
-    connection: &Connection,
+    peer: &str,
+    last_news: &watch::Sender<Option<Instant>>,
 ) -> Result<Infallible, Ending> {
-    let received = metrics::counter!("toklat_received_bytes_total", "origin" => held.site.clone());
-    let violated = |error: LinkError| {
-        error.enforce(connection);
-        Ending::from(error)
-    };
-    let mut appender = held.trail.appender()?;
-    let (mut sender, mut receiver) = open_stream(connection).await?;
-    sender
-        .send(&Frame::Subscribe { origin: held.origin, after: held.trail.extent().end() })
-        .await?;
-    let mut reporter = Reporter::default();
-    let mut next_report = std::pin::pin!(sleep(Duration::ZERO));
-    let mut last_chunk = Instant::now();
-    loop {
-        let frame = tokio::select! {
-            frame = receiver.receive() => frame.map_err(violated)?,
-            () = &mut next_report => {
-                if matches!(source, Source::Relay(_)) && last_chunk.elapsed() >= RELAY_PATIENCE {
-                    return Err(Ending::Reconsider);
-                }
-                if let Some(report) = reporter.news(node, held) {
-                    sender.send(&report).await?;
-                }
-                next_report.as_mut().reset(Instant::now() + REPORT_INTERVAL);
-                continue;
-            }
-        };
-        match frame {
-            Some(Frame::Chunk(chunk)) if chunk.origin() == held.origin => {
-                received.increment(chunk.as_bytes().len() as u64);
-                match block_in_place(|| held.append(&mut appender, &chunk)) {
-                    // The sender has purged what lies between, so no site needs it or what we hold.
-                    Err(TrailError::Gap { .. }) => {
-                        drop(appender);
-                        block_in_place(|| held.trail.cut_back(Clock::ZERO))?;
-                        return Err(Ending::Reconsider);
-                    }
-                    result => result?,
-                }
-                last_chunk = Instant::now();
-            }
-            Some(Frame::Progress { watermarks, .. }) => {
-                node.trails.learn_watermarks(watermarks.iter());
-                held.source.send_replace(source.clone());
-            }
-            Some(Frame::Refusal(reason)) => {
-                return Err(Ending::Failed(format!("the sending node refuses: {reason}")));
-            }
-            Some(_) => {
-                return Err(violated(LinkError::violation("a frame that was not asked for")));
-            }
-            None => return Err(Ending::Failed("the sending node ended the stream".to_owned())),
+    let connection: Connection = node.peers.connection(peer).map_err(Ending::Failed)?;
+    receive(node, held, (peer, &connection), last_news).await
+}
+
+/// The connected node whose copy reaches furthest, if that is further than ours.
+async fn furthest_ahead(node: &Arc<Node>, held: &HeldTrail) -> Option<(String, Clock)> {
+    let request = Request::TrailEnd { site: held.site.clone() };
+    let ends = node.peers.connected().into_iter().map(|(peer, _)| async {
+        let end = timeout(ANSWER_TIMEOUT, ask::<Clock>(node, &peer, &request)).await.ok()?.ok()?;
+        Some((peer, end))
+    });
+    let furthest = join_all(ends).await.into_iter().flatten().max_by_key(|(_, end)| *end);
+    furthest.filter(|(_, end)| *end > held.trail.extent().end())
+}
+
+/// For the node that captures a site, when the database has already forgotten what follows its own
+/// copy of the trail. Returns whether the copy has grown.
+pub async fn fetch_missing(node: Arc<Node>, held: Arc<HeldTrail>) -> bool {
+    let deadline = Instant::now() + CONNECTING_PATIENCE;
+    let (peer, end) = loop {
+        match furthest_ahead(&node, &held).await {
+            Some(ahead) => break ahead,
+            None if Instant::now() >= deadline => return false,
+            None => sleep(Duration::from_millis(100)).await,
         }
+    };
+    tracing::info!(site = held.site, peer, "fetching the end of the site's trail");
+    let (before, mut extent) = (held.trail.extent().end(), held.trail.watch());
+    let (last_news, complete) = (watch::Sender::new(None), async {
+        extent.wait_for(|extent| extent.end() >= end).await.ok();
+    });
+    let stalled = async {
+        let mut news = last_news.subscribe();
+        while timeout(CONNECTING_PATIENCE, news.changed()).await.is_ok() {}
+    };
+    tokio::select! {
+        () = complete => {}
+        () = stalled => {}
+        _ = subscribe(&node, &held, &peer, &last_news) => {}
     }
+    held.trail.extent().end() != before
 }

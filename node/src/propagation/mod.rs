@@ -4,12 +4,14 @@
 
 mod follow;
 mod serve;
+mod subscription;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use toklat_protocol::Frame;
+use toklat_protocol::{Clock, Frame, Frontiers};
 
-pub use follow::{Source, follow};
+pub use follow::{Source, fetch_missing, follow};
 pub use serve::serve;
 
 use crate::daemon::{HeldTrail, Node};
@@ -23,12 +25,25 @@ struct Reporter(Option<Frame>);
 
 impl Reporter {
     fn news(&mut self, node: &Node, held: &HeldTrail) -> Option<Frame> {
-        let durable = held.trail.extent().durable_end();
-        let report = Some(Frame::Progress { durable, watermarks: node.trails.watermarks() });
+        let (copies, watermarks) = (held.copies(), node.trails.watermarks());
+        let report = Some(Frame::Progress { copies, watermarks });
         if self.0 == report {
             return None;
         }
         self.0 = report;
         self.0.clone()
     }
+}
+
+fn learn(
+    node: &Node,
+    held: &HeldTrail,
+    peer: &str,
+    mut copies: BTreeMap<String, Clock>,
+    watermarks: &Frontiers,
+) {
+    let plan = node.control.plan();
+    copies.retain(|name, _| plan.cluster.node(name).is_some());
+    held.learn_copies(peer, copies);
+    node.trails.learn_watermarks(watermarks.iter());
 }

@@ -4,7 +4,7 @@ use tokio::task::block_in_place;
 use toklat_protocol::{Clock, Frame, Origin};
 use toklat_trail::TrailError;
 
-use super::{REPORT_INTERVAL, Reporter};
+use super::{REPORT_INTERVAL, Reporter, learn};
 use crate::daemon::{HeldTrail, Node};
 use crate::net::{FrameReceiver, FrameSender, LinkError};
 
@@ -13,11 +13,10 @@ pub async fn serve(
     peer: &str,
     origin: Origin,
     after: Clock,
-    mut sender: FrameSender,
-    mut receiver: FrameReceiver,
+    (mut sender, mut receiver): (FrameSender, FrameReceiver),
 ) -> Result<(), LinkError> {
     let refusal = match node.trails.of(origin) {
-        None => "its configuration has no such site".to_owned(),
+        None => "it has not joined the cluster yet".to_owned(),
         Some(held) => tokio::select! {
             refusal = send_trail(node, peer, &held, after, &mut sender) => refusal?.to_string(),
             result = take_reports(node, peer, &held, &mut receiver) => return result,
@@ -73,11 +72,10 @@ async fn take_reports(
     receiver: &mut FrameReceiver,
 ) -> Result<(), LinkError> {
     while let Some(frame) = receiver.receive().await? {
-        let Frame::Progress { durable, watermarks } = frame else {
+        let Frame::Progress { copies, watermarks } = frame else {
             return Err(LinkError::violation("a subscriber sent more than its progress"));
         };
-        held.note_copy(peer, durable);
-        node.trails.learn_watermarks(watermarks.iter());
+        learn(node, held, peer, copies, &watermarks);
     }
     Ok(())
 }

@@ -13,13 +13,8 @@ pub fn settings<'a>(
     cluster.table_settings(&names)
 }
 
-pub fn derive(
-    cluster: &Cluster,
-    config_version: u64,
-    tables: &[TableSchema],
-    findings: &mut Vec<Finding>,
-) -> Catalog {
-    let mut catalog = Catalog { config_version, ..Catalog::default() };
+pub fn derive(cluster: &Cluster, tables: &[TableSchema], findings: &mut Vec<Finding>) -> Catalog {
+    let mut catalog = Catalog::default();
     for table in tables {
         let names = table.ancestors.iter().chain([&table.name]);
         let settings = settings(cluster, names).unwrap_or_default();

@@ -14,22 +14,28 @@ use toklat_sqlite::SqliteSite;
 
 /// Expands the URL, but does not connect. `dir` is the folder of the configuration file.
 pub fn open(name: SiteName, url: &SiteUrl, dir: &Path) -> Result<Arc<dyn Site>, Fault> {
+    open_as_holder(name, url, dir, None)
+}
+
+/// With an `epoch`, for the node that runs the site's roles under it.
+pub fn open_as_holder(
+    name: SiteName,
+    url: &SiteUrl,
+    dir: &Path,
+    epoch: Option<u64>,
+) -> Result<Arc<dyn Site>, Fault> {
     Ok(match url.resolve(dir).map_err(|error| Fault::Stopped(error.to_string()))? {
-        Location::Postgres(url) => Arc::new(PostgresSite::new(&url, name)?),
+        Location::Postgres(url) => Arc::new(PostgresSite::new(&url, name)?.held_under(epoch)),
         Location::Sqlite(path) => Arc::new(SqliteSite::new(path, name)),
     })
 }
 
 /// Surveys a site and derives the catalog that it should have. The survey's findings include
 /// those about the configuration's fit to the tables, and are sorted by severity.
-pub async fn examine(
-    site: &dyn Site,
-    cluster: &Cluster,
-    config_version: u64,
-) -> Result<(Survey, Catalog), Fault> {
+pub async fn examine(site: &dyn Site, cluster: &Cluster) -> Result<(Survey, Catalog), Fault> {
     let is_wanted = |names: &[TableName]| catalog::settings(cluster, names).is_some();
     let mut survey = site.survey(&is_wanted).await?;
-    let catalog = catalog::derive(cluster, config_version, &survey.tables, &mut survey.findings);
+    let catalog = catalog::derive(cluster, &survey.tables, &mut survey.findings);
     survey.findings.sort_by_key(|finding| finding.severity);
     Ok((survey, catalog))
 }

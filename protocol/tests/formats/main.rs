@@ -73,7 +73,6 @@ fn catalog() -> Catalog {
     };
     let table = TableName { schema: Some("s".into()), name: "t".into() };
     Catalog {
-        config_version: 3,
         tables: [(table.clone(), rules)].into(),
         generated: [(table, vec!["g".into()])].into(),
     }

@@ -31,7 +31,10 @@ fn samples() -> Vec<Vec<u8>> {
         chunk.as_bytes()[..chunk.as_bytes().len() - 4].to_vec(),
         pack_transaction(&transactions()[1]),
         Frame::Chunk(chunk).encode().to_vec(),
-        Frame::Progress { durable: Clock(1), watermarks: frontiers() }.encode().to_vec(),
+        Frame::Progress { copies: [("n1".into(), Clock(1))].into(), watermarks: frontiers() }
+            .encode()
+            .to_vec(),
+        Frame::Route { from: "a".into(), to: "b".into(), hops_left: 3 }.encode().to_vec(),
         Marker::Barrier { announce: Clock(1), seen: frontiers() }.to_bytes(),
         catalog().to_bytes(),
         row(Value::Text(b"text")).as_bytes().to_vec(),

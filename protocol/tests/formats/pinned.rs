@@ -103,12 +103,20 @@ fn values() {
 
 #[test]
 fn frames() {
-    assert_eq!(ALPN, b"toklat/1");
+    assert_eq!(ALPN, [b"toklat/1"]);
     let chunk = chunk_of(CHUNK_HEADER, PAYLOAD);
     let pins = [
         (Frame::Subscribe { origin: ORIGIN, after: Clock(10) }, vec![1, 7, 10]),
         (Frame::Chunk(Chunk::parse(chunk.clone().into()).unwrap()), [vec![2], chunk].concat()),
-        (Frame::Progress { durable: Clock(40), watermarks: frontiers() }, vec![3, 40, 1, 8, 9]),
+        (
+            Frame::Progress { copies: [("n".into(), Clock(40))].into(), watermarks: frontiers() },
+            vec![3, 1, 1, b'n', 40, 1, 8, 9],
+        ),
+        (Frame::Control("{}".into()), vec![6, b'{', b'}']),
+        (
+            Frame::Route { from: "a".into(), to: "b".into(), hops_left: 3 },
+            vec![7, 1, b'a', 1, b'b', 3],
+        ),
         (Frame::Refusal("no".into()), vec![4, b'n', b'o']),
         (Frame::Admin(vec![0xff].into()), vec![5, 0xff]),
     ];
@@ -138,7 +146,7 @@ fn markers() {
 fn table_catalog() {
     #[rustfmt::skip]
     check_stored(catalog(), &[
-        1, 3,                                   // version, configuration's version
+        1,                                      // version
         1, 1, 1, b's', 1, b't',                 // one table: s.t
         4, 1, b'k', 0, 1, b'k', 1, 1, b'k', 2, 1, b'k', 3, // key columns and their equalities
         7,                                      // groups, each of the one column c:

@@ -20,24 +20,44 @@ use transport::{AlreadyNegotiated, Transport};
 use url::{Host, Settings, SslMode};
 
 use crate::fault::{lost_connection, with_causes};
+use crate::fence;
 
 #[derive(Clone)]
-pub(crate) struct Connector(Arc<Settings>);
+pub(crate) struct Connector {
+    settings: Arc<Settings>,
+    /// Set on the node that runs the site's roles.
+    pub epoch: Option<u64>,
+}
 
 impl Connector {
     pub fn parse(url: &str) -> Result<Connector, Fault> {
-        Settings::parse(url, |name| std::env::var(name).ok()).map(Arc::new).map(Connector)
+        let settings = Settings::parse(url, |name| std::env::var(name).ok())?;
+        Ok(Connector { settings: settings.into(), epoch: None })
     }
 
     /// `purpose` shows in `pg_stat_activity`.
     pub async fn connect(&self, purpose: &str) -> Result<Client, Fault> {
+        let client = self.connect_unfenced(purpose).await?;
+        if let Some(epoch) = self.epoch {
+            fence::enter(&client, epoch).await?;
+        }
+        Ok(client)
+    }
+
+    pub async fn connect_unfenced(&self, purpose: &str) -> Result<Client, Fault> {
         self.establish(async |transport| self.log_in(purpose, transport).await).await
     }
 
     pub async fn replicate(&self) -> Result<Replication, Fault> {
         let name = self.application_name("log");
-        let log_in = async |transport| Ok(Replication::log_in(&self.0, &name, transport).await?);
-        self.establish(log_in).await
+        let log_in =
+            async |transport| Ok(Replication::log_in(&self.settings, &name, transport).await?);
+        let mut connection = self.establish(log_in).await?;
+        // The ordinary connection that goes with this one is the one that checks the epoch.
+        if let Some(epoch) = self.epoch {
+            connection.query(&fence::show_epoch(epoch)).await?;
+        }
+        Ok(connection)
     }
 
     /// Tries each host in turn. If any of them may yet come up, the failure is a passing one.
@@ -46,11 +66,13 @@ impl Connector {
         log_in: impl AsyncFn(Transport) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let (mut failures, mut may_pass) = (Vec::new(), false);
-        for host in &self.0.hosts {
-            for &asks_for_tls in tls_attempts(self.0.ssl_mode, host) {
-                let attempt =
-                    async { log_in(Transport::open(&self.0, host, asks_for_tls).await?).await };
-                let fault = match tokio::time::timeout(self.0.connect_timeout, attempt).await {
+        for host in &self.settings.hosts {
+            for &asks_for_tls in tls_attempts(self.settings.ssl_mode, host) {
+                let attempt = async {
+                    log_in(Transport::open(&self.settings, host, asks_for_tls).await?).await
+                };
+                let fault = match tokio::time::timeout(self.settings.connect_timeout, attempt).await
+                {
                     Ok(Ok(connection)) => return Ok(connection),
                     Ok(Err(fault)) => fault,
                     Err(_) => Fault::Unavailable("no answer within connect_timeout".into()),
@@ -69,7 +91,7 @@ impl Connector {
     }
 
     async fn log_in(&self, purpose: &str, transport: Transport) -> Result<Client, Fault> {
-        let settings = &*self.0;
+        let settings = &*self.settings;
         let mut config = Config::new();
         config.user(&settings.user).dbname(&settings.database).options(session::options(settings));
         config.application_name(self.application_name(purpose));
@@ -96,13 +118,13 @@ impl Connector {
     }
 
     fn application_name(&self, purpose: &str) -> String {
-        format!("{} {purpose}", self.0.application_name)
+        format!("{} {purpose}", self.settings.application_name)
     }
 }
 
 impl fmt::Debug for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector").field("hosts", &self.0.hosts).finish_non_exhaustive()
+        f.debug_struct("Connector").field("hosts", &self.settings.hosts).finish_non_exhaustive()
     }
 }
 

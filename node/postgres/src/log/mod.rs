@@ -125,7 +125,6 @@ async fn read_catalog(client: &Client, number: u64) -> Result<Catalog, Fault> {
 fn gap(cause: impl Display) -> Fault {
     Fault::Stopped(format!(
         "{cause}. Changes may be missing from the other sites, so capture has stopped. \
-         Fix: remove this site from the cluster, run `toklat uninstall` on its database, make its \
-         tables equal to another site's, and add it again under a new name"
+         Fix: start the cluster anew, as docs/cluster.md describes"
     ))
 }

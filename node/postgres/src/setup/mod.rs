@@ -8,5 +8,5 @@ mod step;
 mod uninstall;
 
 pub(crate) use prepare::{plan, prepare};
-pub(crate) use state::{Installation, Server, newest_catalog};
+pub(crate) use state::{Installation, Server, catalogs};
 pub(crate) use uninstall::{plan_uninstall, uninstall};

@@ -1,6 +1,6 @@
 CREATE SCHEMA toklat;
 COMMENT ON SCHEMA toklat IS 'Replication state. Remove it with: toklat uninstall';
-CREATE TABLE toklat.site (id int PRIMARY KEY, layout int NOT NULL, cluster text NOT NULL, site text NOT NULL, identity bigint NOT NULL, slot text NOT NULL, origin text, start_position pg_lsn, start_catalog bigint);
+CREATE TABLE toklat.site (id int PRIMARY KEY, layout int NOT NULL, cluster text NOT NULL, site text NOT NULL, identity bigint NOT NULL, slot text NOT NULL, origin text, start_position pg_lsn, start_catalog bigint, epoch bigint NOT NULL DEFAULT 0);
 CREATE TABLE toklat.marker (id int PRIMARY KEY, number bigint NOT NULL, body bytea);
 CREATE TABLE toklat.progress (id int PRIMARY KEY, version bigint NOT NULL, state bytea);
 CREATE TABLE toklat.catalog (number bigint PRIMARY KEY, body bytea NOT NULL);

@@ -175,8 +175,14 @@ impl Installation {
     }
 }
 
+/// All that the site has had, the newest last.
+pub(crate) async fn catalogs(client: &Client) -> Result<Vec<Catalog>, Fault> {
+    let rows = sql::rows(client, "SELECT body FROM toklat.catalog ORDER BY number").await?;
+    rows.iter().map(|row| Ok(Catalog::from_bytes(row.get(0))?)).collect()
+}
+
 /// With its number.
-pub(crate) async fn newest_catalog(client: &Client) -> Result<Option<(i64, Catalog)>, Fault> {
+pub(super) async fn newest_catalog(client: &Client) -> Result<Option<(i64, Catalog)>, Fault> {
     let query = "SELECT number, body FROM toklat.catalog ORDER BY number DESC LIMIT 1";
     let row = sql::rows(client, query).await?.pop();
     row.map(|row| Ok((row.get(0), Catalog::from_bytes(row.get(1))?))).transpose()

@@ -25,7 +25,7 @@ pub(crate) async fn survey(
     if row.get::<_, i32>(1) < OLDEST_VERSION {
         let fix = format!("upgrade to PostgreSQL {OLDEST_VERSION} or later");
         let finding = Finding::of_site(Severity::Blocker, format!("{product} is too old"), fix);
-        return Ok(Survey { server: product, tables: Vec::new(), findings: vec![finding] });
+        return Ok(Survey { server: product, findings: vec![finding], ..Survey::default() });
     }
     let server = Server::read(client).await?;
     let mut findings = server::findings(client, &server, name).await?;
@@ -44,7 +44,8 @@ pub(crate) async fn survey(
     })
     .await?;
     findings.sort_by_key(|finding| finding.severity);
-    Ok(Survey { server: product, tables: schema::schemas(client, &tables).await?, findings })
+    let tables = schema::schemas(client, &tables).await?;
+    Ok(Survey { server: product, is_set_up: server.installation.is_some(), tables, findings })
 }
 
 async fn gaps(client: &Client) -> Result<Vec<Finding>, Fault> {

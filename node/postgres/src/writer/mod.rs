@@ -25,7 +25,7 @@ use self::target::{Action, Target};
 use crate::connect::Connector;
 use crate::fault::fault;
 use crate::session::{PostgresSession, lost_row};
-use crate::setup::{Installation, newest_catalog};
+use crate::setup::{Installation, catalogs};
 use crate::{schema, sql};
 
 pub(crate) struct PostgresWriter {
@@ -132,10 +132,14 @@ impl Writer for PostgresWriter {
     async fn load(&mut self) -> Result<Snapshot, Fault> {
         let client = &self.link.client;
         let (mut snapshot, mut tables) = sql::in_snapshot(client, async {
-            let (_, catalog) = newest_catalog(client).await?.unwrap_or_default();
+            let mut catalogs = catalogs(client).await?;
+            let newest = catalogs.pop().unwrap_or_default();
             let mut relations = schema::relations(client).await?;
-            // Until a table is published, the local writes that apply must respect go unseen.
-            relations.retain(|r| r.is_published && catalog.tables.contains_key(&r.name));
+            relations.retain(|relation| match newest.tables.contains_key(&relation.name) {
+                // Until a table is published, the local writes that apply must respect go unseen.
+                true => relation.is_published,
+                false => catalogs.iter().any(|older| older.tables.contains_key(&relation.name)),
+            });
             Ok((records::read(client).await?, schema::describe(client, relations).await?))
         })
         .await?;

@@ -1,6 +1,7 @@
 //! `toklat check`
 
 mod compare;
+mod takeover;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,14 +16,14 @@ use toklat_site::{Finding, Severity, SiteName};
 use self::compare::SiteTables;
 use super::output::{self, counted, escaped, indented, say, word};
 use super::{certs, names};
-use crate::control::FIRST_CONFIG_VERSION;
 use crate::failure::Failure;
 use crate::net::Credentials;
 use crate::sites;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Needs no running node. Exits 1 on a blocker or a table that is left out; warnings alone exit 0.
+Needs no running node; those that run also try the sites that they may take over.
+Exits 1 on a blocker or a table that is left out; warnings alone exit 0.
 
 Examples:
   toklat check
@@ -52,7 +53,8 @@ struct Report {
 
 pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
     let sites = names::site_or_all(&config.cluster, args.site.as_deref())?;
-    let checks = join_all(sites.iter().map(|site| check_site(config, site, args.plan))).await;
+    let checks = join_all(sites.iter().map(|site| check_site(config, site, args.plan)));
+    let (checks, trials) = tokio::join!(checks, takeover::trials(config, sites));
     let (mut reports, tables): (Vec<Report>, Vec<_>) = checks.into_iter().unzip();
     let tables: Vec<SiteTables> = tables.into_iter().flatten().collect();
 
@@ -61,6 +63,9 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
         findings.extend(compare::idle_entries(&config.cluster, &tables));
     }
     findings.extend(missing_credentials(config));
+    findings.extend(takeover::quorum(&config.cluster));
+    let was_tried_from_nodes = trials.is_some();
+    findings.extend(trials.into_iter().flatten());
     findings.sort_by_key(|finding| finding.severity);
     if !findings.is_empty() {
         reports.push(Report { findings, ..Report::default() });
@@ -70,6 +75,9 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
         output::json(&reports);
     } else {
         reports.iter().for_each(show);
+        if !was_tried_from_nodes {
+            say!("No node answers, so the sites were tried from this host only.");
+        }
     }
     let findings = reports.iter().flat_map(|report| &report.findings);
     let (problems, warnings): (Vec<_>, Vec<_>) =
@@ -104,8 +112,7 @@ async fn examine(
 ) -> Result<SiteTables, Fault> {
     let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
     let database = sites::open(name, &site.url, &config.dir)?;
-    let (survey, catalog) =
-        sites::examine(&*database, &config.cluster, FIRST_CONFIG_VERSION).await?;
+    let (survey, catalog) = sites::examine(&*database, &config.cluster).await?;
     report.server = Some(survey.server);
     report.tables = survey.tables.iter().map(|table| table.name.to_string()).collect();
     report.findings = survey.findings;

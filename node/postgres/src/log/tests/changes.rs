@@ -117,9 +117,8 @@ async fn resuming_from_any_checkpoint_gives_the_same_transactions() {
     let schema = "CREATE TABLE t (id int, twice int GENERATED ALWAYS AS (id * 2) STORED, v text)";
     let database = Database::new(&SHARED, "resume", schema).await;
     let table = TableName::in_default_schema("t");
-    let announce = |number, on_delete| {
+    let announce = |number: u64, on_delete| {
         let catalog = Catalog {
-            config_version: number,
             tables: [(table.clone(), TableRules { on_delete, ..TableRules::default() })].into(),
             generated: [(table.clone(), vec!["twice".to_owned()])].into(),
         };

@@ -1,0 +1,165 @@
+//! Requests that change the cluster's plan. Each commits the change, then waits a while to see it
+//! carried out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use toklat_cluster_config::{Cluster, Engine};
+use toklat_control::{Command, ControlError, Plan};
+
+use super::api::{AdminError, Config, NodeReport, Pausable, Request, Settling, SiteRequest};
+use super::server::{ask, ask_site, holder_of};
+use super::status::report_of;
+use crate::daemon::Node;
+
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long the remaining nodes get to fetch what only a leaving one has.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(50);
+
+impl From<ControlError> for AdminError {
+    fn from(error: ControlError) -> AdminError {
+        AdminError::Failed(error.to_string())
+    }
+}
+
+pub fn unformed(node: &Node) -> AdminError {
+    let advice = "a majority of its nodes must be running".to_owned();
+    let why = node.control.status().problem.unwrap_or(advice);
+    AdminError::Unavailable(format!("node {} has not joined the cluster yet: {why}", node.name))
+}
+
+pub fn config(node: &Node) -> Result<Config, AdminError> {
+    let plan = node.control.plan();
+    if plan.config_version == 0 {
+        return Err(unformed(node));
+    }
+    Ok(Config { version: plan.config_version, cluster: plan.cluster.without_secrets() })
+}
+
+pub async fn set_paused(
+    node: &Arc<Node>,
+    target: Pausable,
+    paused: bool,
+) -> Result<bool, AdminError> {
+    let site = match &target {
+        Pausable::Capture { site } | Pausable::Apply { site } => site,
+        Pausable::Link { from, to } if from == to => {
+            return Err(AdminError::Invalid("a link joins two different sites".to_owned()));
+        }
+        Pausable::Link { from, to } => holder_of(node, from).map(|_| to)?,
+    };
+    holder_of(node, site)?;
+    let changed =
+        node.control.submit(Command::SetPaused { target: target.clone(), paused }).await?;
+    // A node that cannot be asked learns of the pause with the plan, as does whoever replaces it.
+    let obeyed =
+        ask_site::<()>(node, site, SiteRequest::AwaitPaused { target: target.clone(), paused });
+    timeout(PAUSE_TIMEOUT, obeyed).await.map(|_| changed).map_err(|_| {
+        AdminError::Failed(
+            "it is recorded, but the role is still busy; see `toklat status`".to_owned(),
+        )
+    })
+}
+
+pub async fn drain(node: &Arc<Node>, name: String, drained: bool) -> Result<Settling, AdminError> {
+    let changed = node.control.submit(Command::Drain { node: name.clone(), drained }).await?;
+    let is_in_place = |plan: &Plan, site: &str| {
+        let can_move =
+            plan.cluster.site(site).is_some_and(|s| s.url.engine() != Some(Engine::Sqlite));
+        !(drained && can_move && plan.holder(site) == Some(&name))
+    };
+    Ok(settle(node, changed, is_in_place).await)
+}
+
+pub async fn assign(
+    node: &Arc<Node>,
+    site: String,
+    to: Option<String>,
+) -> Result<Settling, AdminError> {
+    holder_of(node, &site)?;
+    let changed =
+        node.control.submit(Command::Pin { site: site.clone(), node: to.clone() }).await?;
+    let is_in_place = |plan: &Plan, other: &str| {
+        other != site || to.as_deref().is_none_or(|to| plan.holder(other) == Some(to))
+    };
+    Ok(settle(node, changed, is_in_place).await)
+}
+
+pub async fn apply_config(
+    node: &Arc<Node>,
+    based_on: u64,
+    cluster: Cluster,
+) -> Result<Settling, AdminError> {
+    let plan = node.control.plan();
+    for leaving in plan.cluster.nodes.iter().filter(|old| cluster.node(&old.name).is_none()) {
+        refuse_stranding(node, &leaving.name, &cluster).await?;
+    }
+    let changed = node.control.submit(Command::ApplyConfig { based_on, cluster }).await?;
+    let is_in_place = |plan: &Plan, site: &str| {
+        plan.holder(site).is_some_and(|holder| plan.cluster.node(holder).is_some())
+    };
+    Ok(settle(node, changed, is_in_place).await)
+}
+
+/// A node must not leave with changes that no remaining node has. Of one that does not answer,
+/// only capture can tell: it stops if its database has forgotten what nobody holds.
+async fn refuse_stranding(
+    node: &Arc<Node>,
+    leaving: &str,
+    next: &Cluster,
+) -> Result<(), AdminError> {
+    let Ok(NodeReport { trails, .. }) = report_of(node, leaving).await else { return Ok(()) };
+    let deadline = Instant::now() + HANDOVER_TIMEOUT;
+    for (site, last_change) in trails {
+        let request = Request::TrailEnd { site: site.clone() };
+        loop {
+            let ends =
+                next.nodes.iter().map(|n| timeout_at(deadline, ask(node, &n.name, &request)));
+            if join_all(ends).await.into_iter().flatten().flatten().max() >= Some(last_change) {
+                break;
+            } else if Instant::now() >= deadline {
+                return Err(AdminError::Failed(format!(
+                    "node {leaving} holds changes of site {site} that no remaining node has yet; \
+                     bring back what is down or paused, run `toklat wait`, and try again"
+                )));
+            }
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
+}
+
+/// Waits until each site is where it should be, and runs there under the newest configuration.
+async fn settle(
+    node: &Arc<Node>,
+    changed: bool,
+    is_in_place: impl Fn(&Plan, &str) -> bool,
+) -> Settling {
+    let (plan, deadline) = (node.control.plan(), Instant::now() + SETTLING_TIMEOUT);
+    let config_version = plan.config_version;
+    let is_in_place = &is_in_place;
+    let sites = plan.cluster.sites.iter().map(|site| async move {
+        let mut obstacle = format!("the roles of site {} have not moved yet", site.name);
+        while Instant::now() < deadline {
+            if is_in_place(&node.control.plan(), &site.name) {
+                let ready =
+                    ask_site::<()>(node, &site.name, SiteRequest::AwaitReady { config_version });
+                match timeout_at(deadline, ready).await {
+                    Ok(Ok(())) => return None,
+                    Ok(Err(problem)) => obstacle = format!("site {}: {problem}", site.name),
+                    Err(_) => break,
+                }
+            }
+            sleep(POLL).await;
+        }
+        Some(obstacle)
+    });
+    let pending = join_all(sites).await.into_iter().flatten().collect();
+    let plan = node.control.plan();
+    let holders = plan.assignments.iter().map(|(site, held)| (site.clone(), held.node.clone()));
+    Settling { changed, config_version, holders: holders.collect(), pending }
+}
