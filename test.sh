@@ -3,7 +3,6 @@
 # so `./test.sh error_queue` runs the tests with that in their name.
 # PG_BIN names the folder of another PostgreSQL's programs.
 set -euo pipefail
-cd "$(dirname "$0")"
 
 # Installs these Debian packages, or names them and stops.
 install() {
@@ -19,6 +18,7 @@ install() {
 
 # .ci/run borrows the function above.
 [ "${BASH_SOURCE[0]}" = "$0" ] || return 0
+cd "$(dirname "$0")"
 
 if ! command -v cargo >/dev/null; then
   echo "Install Rust (https://rustup.rs), and run this again." >&2
