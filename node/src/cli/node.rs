@@ -4,10 +4,12 @@ use std::io::{self, IsTerminal};
 
 use toklat_cluster_config::ConfigFile;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use super::names;
 use crate::failure::Failure;
+
+/// Raft reports every absent peer several times a second, and a database's notices can quote rows.
+const DEFAULT_FILTER: &str = "info,openraft=off,tokio_postgres=off";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,11 +25,9 @@ pub struct Args {
 
 pub fn run(args: Args, config: ConfigFile) -> Result<(), Failure> {
     names::node(&config.cluster, &args.name)?;
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("TOKLAT_LOG")
-        .from_env()
-        .map_err(|error| {
+    let wanted = std::env::var("TOKLAT_LOG").unwrap_or_default();
+    let filter =
+        EnvFilter::builder().parse(format!("{DEFAULT_FILTER},{wanted}")).map_err(|error| {
             Failure::Usage(format!("TOKLAT_LOG: {error}; use error, warn, info, debug or trace"))
         })?;
     tracing_subscriber::fmt()
