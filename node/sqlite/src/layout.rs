@@ -33,7 +33,7 @@ pub(crate) fn creation(name: &SiteName, changes: &[String], displaced: &[String]
         "catalogs (number INTEGER PRIMARY KEY, catalog BLOB)",
         "shapes (number INTEGER PRIMARY KEY, table_name TEXT, columns TEXT, key TEXT)",
         &format!("changes (id INTEGER PRIMARY KEY AUTOINCREMENT, op, shape, time, {changes})"),
-        &format!("displaced (shape, time, clash, row_id, is_changed, {displaced})"),
+        &format!("displaced (shape, time, clash, row_id, {displaced})"),
         "progress (version INTEGER, progress BLOB)",
         "bases (id BLOB PRIMARY KEY, base BLOB)",
         "errors (clock INTEGER, origin INTEGER, origin_name TEXT, parked_at INTEGER, \

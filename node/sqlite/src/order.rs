@@ -3,12 +3,15 @@
 //! Each step here involves the changes of one statement only. The result is therefore the same
 //! wherever a capture cuts its groups.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::mem;
 
 use toklat_protocol::{Clock, Equality, Row, Value};
 
 use crate::changes::{Change, DISPLACED, KEY_IS_BACK, NEW_IS_GONE};
+
+/// How far back a change looks for one that outdated its old row.
+const MOST_RECENT: usize = 64;
 
 /// Serves one group.
 #[derive(Debug, Default)]
@@ -18,8 +21,8 @@ pub(crate) struct Sorter {
     displaced: Vec<Change>,
     held: Vec<Change>,
     ready: VecDeque<Change>,
-    /// By shape, the last change handed out.
-    previous: HashMap<i64, Change>,
+    /// The last changes handed out, all of one time.
+    recent: VecDeque<Change>,
 }
 
 impl Sorter {
@@ -79,16 +82,26 @@ impl Sorter {
 
     pub fn pop(&mut self) -> Option<&Change> {
         let mut change = self.ready.pop_front()?;
-        // If a BEFORE trigger updates the row at hand, SQLite still reports the row from before.
-        if let Some(previous) = self.previous.get(&change.source.number)
-            && previous.time == change.time
-            && previous.new != change.old
-            && (previous.old == change.old || previous.new != change.new)
-            && same_key(&change, &previous.new, &change.old)
-        {
-            change.old.clone_from(&previous.new);
+        if self.recent.back().is_some_and(|last| last.time != change.time) {
+            self.recent.clear();
         }
-        Some(self.previous.entry(change.source.number).insert_entry(change).into_mut())
+        if let Some(old) = self.true_old(&change) {
+            change.old = Some(old);
+        }
+        if self.recent.len() == MOST_RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(change);
+        self.recent.back()
+    }
+
+    /// If a BEFORE trigger or a foreign key's action updates the row at hand, SQLite still reports
+    /// the row from before that as the old one. Two changes then start from the same row.
+    fn true_old(&self, change: &Change) -> Option<Row> {
+        change.old.as_ref()?;
+        let mut earlier = self.recent.iter().rev().filter(|other| same_table(other, change));
+        earlier.clone().find(|other| other.old == change.old)?;
+        earlier.find(|other| same_key(change, &other.new, &change.old))?.new.clone()
     }
 }
 

@@ -71,18 +71,16 @@ impl Triggers<'_> {
         let key_is_there = self.exists(self.same_key(Stored, Old, "="));
         let key_moved = format!("NOT {}", self.same_key(New, Old, "IS"));
         let (mut update, mut delete) = (format!("{UPDATE} + {new_is_gone}"), DELETE.to_string());
-        let mut stays = self.same_place(New, Old);
         if !self.table.key.is_empty() {
             update +=
                 &format!(" + CASE WHEN {key_moved} THEN {KEY_IS_BACK} * {key_is_there} ELSE 0 END");
             delete += &format!(" + {KEY_IS_BACK} * {key_is_there}");
-            stays = all([stays, self.same_key(New, Old, "IS")]);
         }
         // A copy in the old row's place with other values is of the row that was there before.
         let copies_old = all([
             format!("shape = {}", self.shape),
             self.same_place(Copied, Old),
-            any(["is_changed".to_owned(), self.same_values(Copied, Old)]),
+            self.same_values(Copied, Old),
         ]);
         let after_insert = [
             self.log_displaced(Write::Insert),
@@ -91,10 +89,7 @@ impl Triggers<'_> {
         ];
         let after_update = [
             self.log_displaced(Write::Update),
-            format!(
-                "UPDATE {COPIES} SET is_changed = 1, shape = CASE WHEN {stays} THEN shape END \
-                 WHERE {copies_old}"
-            ),
+            format!("UPDATE {COPIES} SET {} WHERE {copies_old}", self.copying_new()),
             self.log(&update, &[Old, New]),
         ];
         let after_delete =
@@ -152,7 +147,7 @@ impl Triggers<'_> {
         let (shape, uniques) = (self.shape, &self.table.uniques);
         let kept = MOST_NESTED * uniques.len();
         let mut body = vec![format!(
-            "DELETE FROM {COPIES} WHERE time <> {NOW} OR shape IS NULL OR shape = {shape} AND ({} \
+            "DELETE FROM {COPIES} WHERE time <> {NOW} OR shape = {shape} AND ({} \
              OR rowid <= (SELECT rowid FROM {COPIES} WHERE shape = {shape} \
              ORDER BY rowid DESC LIMIT 1 OFFSET {kept}))",
             self.is_own_copy(write)
@@ -262,6 +257,14 @@ impl Triggers<'_> {
             self.is_own_copy(write),
             any(taken)
         )
+    }
+
+    /// Another trigger can update a row between its copying and its removal.
+    fn copying_new(&self) -> String {
+        let rowid =
+            self.table.rowid.iter().map(|name| ("row_id".to_owned(), self.value(New, name)));
+        let values = numbered('v', self.table.columns.len()).zip(self.values(New));
+        commas(rowid.chain(values).map(|(column, value)| format!("{column} = {value}")))
     }
 
     /// Only spares later writes the work.

@@ -1,0 +1,7 @@
+//! Drives `SqliteSite` on real files, beside a connection that plays the application.
+
+mod capture;
+mod fixture;
+mod schema;
+mod workload;
+mod writer;
