@@ -45,6 +45,7 @@ pub struct ControlStatus {
     pub has_quorum: bool,
     pub term: u64,
     pub voters: Vec<String>,
+    /// A node that lost its Raft files is both a voter and a learner until it has its vote back.
     pub learners: Vec<String>,
     pub problem: Option<String>,
 }
@@ -141,8 +142,10 @@ impl Control {
         let (mut voters, mut learners) = (BTreeSet::new(), BTreeSet::new());
         if let Some(running) = self.0.running() {
             let members = running.raft.server_metrics().borrow().membership_config.clone();
+            // While the voters change there are two sets, and the new ones do not count yet.
+            let sitting = members.membership().get_joint_config().first();
             for (id, node) in members.nodes() {
-                let votes = members.voter_ids().any(|voter| voter == *id);
+                let votes = sitting.is_some_and(|voters| voters.contains(id));
                 if votes { &mut voters } else { &mut learners }.insert(node.name.clone());
             }
         }

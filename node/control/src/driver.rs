@@ -94,8 +94,12 @@ impl Driver {
             });
         }
 
-        let now = member.view().now;
-        if failure.is_none() && now >= self.restart_at && member.view().storage_problem.is_some() {
+        let (now, needs_start) = {
+            let view = member.view();
+            let has_stopped = view.lineage.is_some() && view.running.is_none();
+            (view.now, has_stopped || view.storage_problem.is_some())
+        };
+        if failure.is_none() && needs_start && now >= self.restart_at {
             failure = member.open().await.err().map(|error| error.to_string());
             if failure.is_none() {
                 member.view().storage_problem = None;
@@ -270,10 +274,15 @@ async fn catch_up(member: Arc<Member>, source: String) -> Result<bool, FileError
     let before = (member.board.position(), member.view().lineage);
     match member.ask(&source, Request::Fetch, CALL_LIMIT).await {
         Ok(Knowledge { state, charter }) => {
-            member.board.offer(&state).await?;
+            // A newcomer must not act on the charter's old plan. Any other node takes the charter
+            // first, since a plan of a later generation would hide all that its own Raft commits.
+            if before.0.is_none() {
+                member.board.offer(&state).await?;
+            }
             if let Some(charter) = charter {
                 member.adopt(charter).await?;
             }
+            member.board.offer(&state).await?;
         }
         Err(cause) => tracing::debug!("cannot take the plan from {source}: {cause}"),
     }

@@ -173,16 +173,13 @@ impl Member {
     /// Joins the charter's group, unless the node knows a later one or another cluster.
     pub async fn adopt(self: &Arc<Self>, charter: Charter) -> Result<(), FileError> {
         let mut identity = self.identity.lock().await;
-        self.board.offer(&charter.state).await?;
-        let (old, new) = (
-            identity.as_ref().and_then(|it| it.charter.as_ref()).map(Charter::lineage),
-            charter.lineage(),
-        );
-        let is_latest = self.board.position().is_some_and(|known| known.lineage == new);
-        let Some(id) = identity.as_ref().map(|it| it.id).filter(|_| is_latest && old != Some(new))
-        else {
+        let Some(current) = identity.as_ref() else { return Ok(()) };
+        let id = current.id;
+        let (old, new) = (current.charter.as_ref().map(Charter::lineage), charter.lineage());
+        let known = self.board.position().map(|position| position.lineage);
+        if old >= Some(new) || known.is_some_and(|it| it.cluster != new.cluster || it > new) {
             return Ok(());
-        };
+        }
         tracing::info!(generation = new.generation, "joining the cluster");
         self.stop_raft().await;
         Stores::create(&self.root, &charter).await?;
