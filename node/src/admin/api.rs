@@ -99,6 +99,9 @@ pub enum AdminError {
     /// A node or a database cannot be reached or is not ready. Asking again may help.
     #[error("{0}")]
     Unavailable(String),
+    /// The node knows no cluster yet, and has done nothing. Another may answer.
+    #[error("{0}")]
+    Unjoined(String),
     #[error("{0}")]
     Failed(String),
 }

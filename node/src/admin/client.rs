@@ -15,7 +15,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Client {
     endpoint: Endpoint,
     nodes: Vec<Node>,
-    connection: Option<quinn::Connection>,
+    /// With the name of the node.
+    connection: Option<(String, quinn::Connection)>,
 }
 
 impl Client {
@@ -26,18 +27,31 @@ impl Client {
         Ok(Client { endpoint, nodes: config.cluster.nodes.clone(), connection: None })
     }
 
+    /// Passes over nodes that have not joined the cluster, such as one that is about to be added.
     pub async fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, AdminError> {
-        let connection = match self.connection.take() {
+        let mut unjoined = Vec::new();
+        let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.connect().await?,
+            None => self.connect(&unjoined).await?,
         };
-        let call =
-            async { Channel::Admin.call(open_stream(&connection).await?, request.encode()).await };
-        let answer = call.await.map_err(|error| {
-            AdminError::Unavailable(format!("the node stopped answering: {error}"))
-        })?;
-        self.connection = Some(connection);
-        decode_answer(&answer)
+        loop {
+            let stream = open_stream(&connection.1);
+            let call = async { Channel::Admin.call(stream.await?, request.encode()).await };
+            let answer = call.await.map_err(|error| {
+                AdminError::Unavailable(format!("the node stopped answering: {error}"))
+            })?;
+            match decode_answer(&answer) {
+                Err(AdminError::Unjoined(reason)) => {
+                    unjoined.push(connection.0);
+                    let next = self.connect(&unjoined).await;
+                    connection = next.map_err(|_| AdminError::Unavailable(reason))?;
+                }
+                answer => {
+                    self.connection = Some(connection);
+                    return answer;
+                }
+            }
+        }
     }
 
     /// Talks to these nodes only from now on.
@@ -54,11 +68,12 @@ impl Client {
         self.call(&Request::AtSite { site: site.to_owned(), request }).await
     }
 
-    async fn connect(&self) -> Result<quinn::Connection, AdminError> {
+    async fn connect(&self, except: &[String]) -> Result<(String, quinn::Connection), AdminError> {
         let problems = std::sync::Mutex::new(Vec::new());
-        let attempts = self.nodes.iter().map(|node| {
+        let attempts = self.nodes.iter().filter(|node| !except.contains(&node.name)).map(|node| {
             Box::pin(async {
-                self.endpoint.connect(&node.name, &node.peer, CONNECT_TIMEOUT).await.map_err(
+                let connection = self.endpoint.connect(&node.name, &node.peer, CONNECT_TIMEOUT);
+                connection.await.map(|connection| (node.name.clone(), connection)).map_err(
                     |error| {
                         let problem = format!("{} at {}: {error}", node.name, node.peer);
                         problems.lock().expect("no holder panics").push(problem);
@@ -66,7 +81,10 @@ impl Client {
                 )
             })
         });
-        if let Ok((connection, _)) = select_ok(attempts).await {
+        let attempts: Vec<_> = attempts.collect();
+        if !attempts.is_empty()
+            && let Ok((connection, _)) = select_ok(attempts).await
+        {
             return Ok(connection);
         }
         let problems = problems.lock().expect("no holder panics").join("; ");

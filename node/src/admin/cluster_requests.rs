@@ -29,7 +29,7 @@ impl From<ControlError> for AdminError {
 pub fn unformed(node: &Node) -> AdminError {
     let advice = "a majority of its nodes must be running".to_owned();
     let why = node.control.status().problem.unwrap_or(advice);
-    AdminError::Unavailable(format!("node {} has not joined the cluster yet: {why}", node.name))
+    AdminError::Unjoined(format!("node {} has not joined the cluster yet: {why}", node.name))
 }
 
 pub fn config(node: &Node) -> Result<Config, AdminError> {

@@ -12,9 +12,9 @@ impl From<AdminError> for Failure {
     fn from(error: AdminError) -> Failure {
         match error {
             AdminError::Invalid(message) => Failure::Usage(message),
-            AdminError::Unavailable(message) | AdminError::Failed(message) => {
-                Failure::Failed(message)
-            }
+            AdminError::Unavailable(message)
+            | AdminError::Unjoined(message)
+            | AdminError::Failed(message) => Failure::Failed(message),
         }
     }
 }
