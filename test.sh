@@ -40,6 +40,9 @@ elif ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
     missing+=(postgresql)
   fi
 fi
+command -v prlimit >/dev/null || missing+=(util-linux)
+compgen -G '/usr/lib*/faketime/libfaketimeMT.so.1' >/dev/null ||
+  compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || missing+=(libfaketime)
 [ ${#missing[@]} = 0 ] || install "${missing[@]}"
 
 # The end-to-end tests mostly wait, but each runs several servers and nodes.

@@ -109,6 +109,12 @@ impl Cluster {
         self.folder.path()
     }
 
+    /// Leaves the folder behind when the cluster is dropped.
+    pub fn keep(&mut self) -> &Path {
+        self.folder.disable_cleanup(true);
+        self.folder()
+    }
+
     #[track_caller]
     pub fn site(&self, name: &str) -> &Site {
         self.sites.iter().find(|site| site.name == name).expect("a site of this cluster")

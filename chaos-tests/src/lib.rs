@@ -1,11 +1,13 @@
 //! A harness for real `toklat` processes on real databases, all on loopback. Whatever goes wrong
 //! here panics, with the cause.
 
+pub mod chaos;
 mod cluster;
 mod command;
 mod network;
 mod node;
 mod pool;
+mod session;
 mod site;
 mod waiting;
 

@@ -114,13 +114,13 @@ impl Site {
     }
 }
 
-fn open(file: &Path) -> rusqlite::Result<Connection> {
+pub(crate) fn open(file: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     connection.busy_timeout(PATIENCE)?;
     Ok(connection)
 }
 
-fn select(connection: &Connection, query: &str) -> rusqlite::Result<Vec<String>> {
+pub(crate) fn select(connection: &Connection, query: &str) -> rusqlite::Result<Vec<String>> {
     let mut statement = connection.prepare(query)?;
     let width = statement.column_count();
     let rows = statement.query_map([], |row| {

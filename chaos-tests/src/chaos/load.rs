@@ -1,0 +1,135 @@
+//! The application: writers that collide, and readers that look for half a transaction.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+
+use fastrand::Rng;
+
+use super::pause;
+use crate::Cluster;
+use crate::session::{Session, SessionError};
+
+const ACCOUNTS: u32 = 8;
+const PAGES: u32 = 12;
+const PAUSE_MILLISECONDS: std::ops::Range<u64> = 0..200;
+
+/// The journal has no key, so a transaction that is applied twice leaves two rows there.
+pub const SCHEMA: &str = "
+    create table accounts (id int primary key, balance bigint);
+    create table pages (id int primary key, title int, body int);
+    create table ledger (id text primary key, payer int, payee int, amount int);
+    create table journal (id text);
+    insert into accounts values (0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0)";
+
+/// The handler of `pages` is changed between these.
+pub const HANDLERS: [&str; 2] = ["resolve = 'maximum'", "resolve = 'minimum'"];
+
+pub fn rules() -> String {
+    format!(
+        "[[table]]\nname = 'accounts'\nconflict = [{{ columns = ['balance'], resolve = 'delta' }}]\n\
+         [[table]]\nname = 'pages'\nconflict = [{{ columns = ['title'], {}, by = 'title' }}]",
+        HANDLERS[0]
+    )
+}
+
+/// One statement, and so one snapshot. Whole transactions leave each of its figures at zero.
+pub const AUDIT: &str = "
+    select (select sum(balance) from accounts),
+           (select sum(id * balance) from accounts)
+             - (select coalesce(sum((payee - payer) * amount), 0) from ledger),
+           (select count(*) from ledger) - (select count(*) from journal)";
+pub const BALANCED: [&str; 1] = ["0|0|0"];
+
+fn transaction(rng: &mut Rng, id: &str) -> String {
+    // Accounts are locked in order, as a careful application does.
+    let (payer, amount) = (rng.u32(..ACCOUNTS - 1), rng.i32(-99..=99));
+    let payee = rng.u32(payer + 1..ACCOUNTS);
+    let (page, value) = (rng.u32(..PAGES), rng.u32(..10));
+    let edit = match rng.u32(..5) {
+        0 => format!("update pages set title = {value} where id = {page}"),
+        1 => format!("update pages set body = {value} where id = {page}"),
+        2 => format!("delete from pages where id = {page}"),
+        _ => format!("insert into pages values ({page}, {value}, {value}) on conflict do nothing"),
+    };
+    format!(
+        "begin;
+         update accounts set balance = balance - ({amount}) where id = {payer};
+         insert into journal values ('{id}');
+         update accounts set balance = balance + ({amount}) where id = {payee};
+         {edit};
+         insert into ledger values ('{id}', {payer}, {payee}, {amount});
+         commit"
+    )
+}
+
+pub struct Load {
+    stop: Arc<AtomicBool>,
+    /// Each gives the ids whose commit was acknowledged.
+    clients: Vec<JoinHandle<Vec<String>>>,
+}
+
+impl Load {
+    pub fn start(cluster: &Cluster, rng: &mut Rng) -> Load {
+        let mut load = Load { stop: Arc::default(), clients: Vec::new() };
+        for site in &cluster.sites {
+            let (name, mut number) = (site.name.clone(), 0);
+            load.add_client(&site.url, rng.fork(), move |session, rng| {
+                number += 1;
+                let id = format!("{name}-{number}");
+                session.execute(&transaction(rng, &id)).map(|()| Some(id))
+            });
+            let name = site.name.clone();
+            load.add_client(&site.url, rng.fork(), move |session, _| {
+                let figures = session.rows(AUDIT)?;
+                assert_eq!(figures, BALANCED, "part of a transaction is visible at site {name}");
+                Ok(None)
+            });
+        }
+        load
+    }
+
+    fn add_client(
+        &mut self,
+        url: &str,
+        mut rng: Rng,
+        mut step: impl FnMut(&Session, &mut Rng) -> Result<Option<String>, SessionError>
+        + Send
+        + 'static,
+    ) {
+        let (url, stop) = (url.to_owned(), self.stop.clone());
+        self.clients.push(thread::spawn(move || {
+            let (mut kept, mut acknowledged) = (None, Vec::new());
+            while !stop.load(Ordering::Relaxed) {
+                let session = kept.take().map_or_else(|| Session::open(&url), Ok);
+                match session.and_then(|session| Ok((step(&session, &mut rng)?, session))) {
+                    Ok((id, session)) => {
+                        acknowledged.extend(id);
+                        kept = Some(session);
+                    }
+                    Err(SessionError::Lost) => {}
+                    Err(SessionError::Refused(error)) => panic!("{url} refused a client: {error}"),
+                }
+                pause(&mut rng, PAUSE_MILLISECONDS);
+            }
+            acknowledged
+        }));
+    }
+
+    pub fn check(&self) {
+        assert!(!self.clients.iter().any(JoinHandle::is_finished), "a client failed; see above");
+    }
+
+    /// Returns the ids whose commit was acknowledged.
+    pub fn finish(mut self) -> Vec<String> {
+        self.stop.store(true, Ordering::Relaxed);
+        let join = |client: JoinHandle<_>| client.join().expect("a client failed; see above");
+        self.clients.drain(..).flat_map(join).collect()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}

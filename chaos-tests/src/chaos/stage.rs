@@ -1,0 +1,116 @@
+//! The cluster that faults are injected into, what is broken in it, and how that is healed.
+
+use std::fs;
+
+use serde_json::Value as Json;
+
+use super::{LineUp, load, tell};
+use crate::{Cluster, Engine, Site, eventually};
+
+pub struct Stage {
+    pub cluster: Cluster,
+    /// What undoes the present faults, in the order of the faults.
+    pub repairs: Vec<Repair>,
+    /// A removed node is refused for good, so each added one has a new name.
+    pub nodes_added: usize,
+}
+
+/// Each names a node, or a site.
+#[derive(Debug, PartialEq)]
+pub enum Repair {
+    Start(String),
+    Thaw(String),
+    FreeDisk(String),
+    ResetClock(String),
+    RestartDatabase(String),
+    Undrain(String),
+    Unpin(String),
+}
+
+impl Stage {
+    pub fn new(line_up: LineUp) -> Stage {
+        let third = if line_up == LineUp::Mixed { Engine::Sqlite } else { Engine::Postgres };
+        let sites = [("a", Engine::Postgres), ("b", Engine::Postgres), ("c", third)];
+        let sites = sites.map(|(name, engine)| Site::new(name, engine));
+        for site in &sites {
+            if site.engine() == Engine::Sqlite {
+                site.sql("pragma journal_mode = wal");
+            }
+            site.sql(load::SCHEMA);
+        }
+        let cluster = Cluster::proxied(sites.into(), &load::rules(), &[]);
+        cluster.start();
+        let stage = Stage { cluster, repairs: Vec::new(), nodes_added: 0 };
+        stage.await_whole();
+        stage
+    }
+
+    /// Waits until every node votes and has no problem, and the sites have caught up.
+    pub fn await_whole(&self) {
+        let is_well = |node: &Json| {
+            node["reachable"] == true
+                && node["voter"] == true
+                && node["problems"].as_array().is_some_and(Vec::is_empty)
+        };
+        let is_whole = |status: &Json| {
+            let nodes = status["nodes"].as_array().into_iter().flatten();
+            status["has_quorum"] == true
+                && nodes.filter(|node| is_well(node)).count() == self.cluster.nodes.len()
+        };
+        eventually("all nodes to be well", || self.cluster.status(), is_whole);
+        self.cluster.sync();
+    }
+
+    /// Undoes the faults, but does not wait for the cluster to get over them.
+    pub fn heal(&mut self) {
+        let cluster = &self.cluster;
+        cluster.network().heal();
+        while let Some(repair) = self.repairs.pop() {
+            match repair {
+                Repair::Start(node) => cluster.node(&node).start(),
+                Repair::Thaw(node) => cluster.node(&node).thaw(),
+                Repair::FreeDisk(node) => cluster.node(&node).limit_file_size(None),
+                Repair::ResetClock(node) => {
+                    cluster.node(&node).stop();
+                    cluster.node(&node).start();
+                }
+                Repair::RestartDatabase(site) => cluster.site(&site).server().restart(),
+                Repair::Undrain(node) => self.command(&format!("drain {node} --undo")),
+                Repair::Unpin(site) => self.command(&format!("assign {site} --auto")),
+            }
+        }
+        tell("  healed");
+    }
+
+    fn command(&self, arguments: &str) {
+        self.await_whole();
+        self.cluster.run(arguments).exits(0);
+    }
+
+    /// Roles return later each time that a node has failed them. This does not wait for that.
+    pub fn send_home(&self, site: &str) {
+        if let Some(holder) = self.cluster.holder(site).filter(|holder| holder != site) {
+            self.cluster.run(&format!("assign {site} --to {holder}")).exits(0);
+            self.cluster.run(&format!("assign {site} --auto")).exits(0);
+            self.cluster.await_holder(site, site);
+        }
+    }
+
+    pub fn postgres_sites(&self) -> Vec<&Site> {
+        self.cluster.sites.iter().filter(|site| site.engine() == Engine::Postgres).collect()
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        eprintln!("---- toklat status ----\n{}", self.cluster.run("status").stdout);
+        for site in self.postgres_sites() {
+            let file = self.cluster.folder().join(format!("{}.postgres.log", site.name));
+            fs::write(file, site.server().log()).ok();
+        }
+        eprintln!("Logs and data directories are kept in {}", self.cluster.keep().display());
+    }
+}

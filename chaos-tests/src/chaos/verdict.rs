@@ -1,0 +1,48 @@
+//! What must hold once the faults are healed and the load has stopped.
+
+use std::collections::BTreeSet;
+
+use super::load::{AUDIT, BALANCED};
+use super::stage::Stage;
+use super::tell;
+use crate::{Cluster, Engine, Site};
+
+pub fn check_data(cluster: &Cluster, acknowledged: &[String]) {
+    tell("checking the sites");
+    cluster.sync();
+    for table in ["accounts", "pages", "ledger"] {
+        cluster.agreed_rows(&format!("select * from {table} order by id"));
+    }
+    assert_eq!(cluster.agreed_rows(AUDIT), BALANCED, "the balances do not match the ledger");
+    let ledger = cluster.agreed_rows("select id from ledger order by id");
+    let journal = cluster.agreed_rows("select id from journal order by id");
+    assert!(ledger == journal, "the journal does not have each transaction exactly once");
+    let present = BTreeSet::from_iter(&ledger);
+    let lost: Vec<_> = acknowledged.iter().filter(|id| !present.contains(id)).collect();
+    assert!(lost.is_empty(), "acknowledged and lost: {lost:?}");
+
+    for site @ Site { name, .. } in &cluster.sites {
+        assert!(acknowledged.iter().any(|id| id.starts_with(name)), "site {name} wrote nothing");
+        let log = match site.engine() {
+            Engine::Postgres => "toklat.conflicts",
+            Engine::Sqlite => "_toklat_conflicts",
+        };
+        let drift = site.rows(&format!("select conflict from {log} where kind = 'drift' limit 3"));
+        assert!(drift.is_empty(), "site {name} logged drift: {drift:?}");
+    }
+    assert!(!cluster.list("conflicts list").is_empty(), "no writes collided");
+}
+
+/// The leader keeps roles from a node that failed often for up to ten minutes. Restarting all
+/// nodes makes it forget that, and finds any that has ended by itself.
+pub fn check_roles_return(stage: &Stage) {
+    tell("checking that roles return home");
+    let cluster = &stage.cluster;
+    cluster.kill();
+    cluster.start();
+    for Site { name, .. } in &cluster.sites {
+        cluster.await_holder(name, name);
+    }
+    stage.await_whole();
+    cluster.kill();
+}
