@@ -69,6 +69,11 @@ impl Member {
             )));
         }
 
+        // The others are asked afresh too, since a card outlives its sender.
+        let others = plan.cluster.nodes.iter().map(|it| &it.name).filter(|it| !keep.contains(it));
+        let asked: Vec<_> =
+            others.map(|node| self.ask(node, Request::Survey, CALL_LIMIT)).collect();
+        let others: Vec<Survivor> = join_all(asked).await.into_iter().flatten().collect();
         let answers =
             join_all(keep.iter().map(|node| self.ask(node, Request::Survey, CALL_LIMIT))).await;
         let mut survivors = BTreeMap::new();
@@ -83,12 +88,10 @@ impl Member {
             survivors.insert(node.clone(), survivor);
         }
 
-        let mut cards: BTreeMap<_, _> = self.peer_cards(&self.card()).into_iter().collect();
-        cards
-            .extend(survivors.iter().map(|(name, survivor)| (name.clone(), survivor.card.clone())));
+        let cards = survivors.values().chain(&others).map(|survivor| &survivor.card);
         let follows_outsider =
             |it: &Survivor| it.card.leader.as_ref().is_some_and(|it| !survivors.contains_key(it));
-        if can_elect(cards.values()) || survivors.values().any(follows_outsider) {
+        if can_elect(cards) || survivors.values().any(follows_outsider) {
             let advice = "to drop a node, remove it from the file and run `toklat config apply`";
             return Err(Refused(format!(
                 "the cluster has a quorum, so there is nothing to recover; {advice}"

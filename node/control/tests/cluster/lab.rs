@@ -104,6 +104,14 @@ pub struct Lab {
     world: Arc<Mutex<World>>,
 }
 
+impl Drop for Lab {
+    fn drop(&mut self) {
+        for control in std::mem::take(&mut self.world().running).into_values() {
+            tokio::spawn(async move { control.shutdown().await });
+        }
+    }
+}
+
 impl Lab {
     pub fn new(nodes: &[&str]) -> Lab {
         Lab { seed: file(nodes), dir: tempfile::tempdir().unwrap(), world: Arc::default() }
