@@ -19,7 +19,9 @@ use crate::raft::Raft;
 use crate::state::{Change, State};
 use crate::{Command, Plan};
 
-const SUBMIT_LIMIT: Duration = Duration::from_millis(3700);
+const LEADERLESS_LIMIT: Duration = Duration::from_millis(3700);
+/// Removing a voter takes three commits, which is long on busy machines.
+const SUBMIT_LIMIT: Duration = Duration::from_secs(15);
 const RETRY_GAP: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +64,7 @@ impl Member {
                 sleep(RETRY_GAP).await;
             }
         };
-        let Ok(outcome) = timeout(SUBMIT_LIMIT, attempts).await else {
+        let Some(outcome) = self.while_there_is_hope(attempts).await else {
             if self.board.state().is_some_and(|state| state.tokens.contains(&token)) {
                 return Ok(true);
             }
@@ -80,6 +82,20 @@ impl Member {
         Ok(changed)
     }
 
+    /// Gives up soon without a quorum, but waits for one that is only slow.
+    async fn while_there_is_hope<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let leaderless = async {
+            sleep(LEADERLESS_LIMIT).await;
+            while self.card().leader.is_some() {
+                sleep(RETRY_GAP).await;
+            }
+        };
+        tokio::select! {
+            outcome = work => Some(outcome),
+            _ = timeout(SUBMIT_LIMIT, leaderless) => None,
+        }
+    }
+
     async fn leader_replaced(&self, leader: &str) {
         while self.card().leader.is_none_or(|current| current == leader) {
             sleep(RETRY_GAP).await;
@@ -91,7 +107,7 @@ impl Member {
             let changed = self.commit(token, command).await?;
             Ok(Outcome::Done { changed, state: self.board.state().ok_or(Outcome::Unknown)? })
         };
-        timeout(SUBMIT_LIMIT, work)
+        self.while_there_is_hope(work)
             .await
             .unwrap_or(Err(Outcome::Unknown))
             .unwrap_or_else(|outcome| outcome)
