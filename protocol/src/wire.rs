@@ -20,6 +20,8 @@ pub const MAX_FRAME_BYTES: usize = MAX_CHUNK_BYTES + 1;
 pub enum Frame {
     /// Send me the records of `origin` that end above `after`, and go on as more arrive.
     Subscribe {
+        /// Drawn when the cluster was founded, so it tells apart two of one name.
+        cluster: u64,
         origin: Origin,
         after: Clock,
     },
@@ -57,7 +59,9 @@ impl Frame {
     pub fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         match self {
-            Frame::Subscribe { origin, after } => put_fields(&mut out, &(SUBSCRIBE, origin, after)),
+            Frame::Subscribe { cluster, origin, after } => {
+                put_fields(&mut out, &(SUBSCRIBE, cluster, origin, after));
+            }
             Frame::Progress { copies, watermarks } => {
                 put_fields(&mut out, &(PROGRESS, copies, watermarks));
             }
@@ -76,8 +80,8 @@ impl Frame {
         let mut input = Input(&bytes);
         Ok(match input.byte()? {
             SUBSCRIBE => {
-                let (origin, after) = input.fields("subscription")?;
-                Frame::Subscribe { origin, after }
+                let (cluster, origin, after) = input.fields("subscription")?;
+                Frame::Subscribe { cluster, origin, after }
             }
             PROGRESS => {
                 let (copies, watermarks) = input.fields("progress report")?;

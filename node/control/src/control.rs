@@ -112,6 +112,11 @@ impl Control {
         self.0.board.plan()
     }
 
+    /// Tells apart clusters of one name, and outlives a recovery. `None` until a cluster is known.
+    pub fn cluster_id(&self) -> Option<u64> {
+        self.0.board.position().map(|position| position.lineage.cluster)
+    }
+
     /// Fires only when the plan differs from the last.
     pub fn watch(&self) -> watch::Receiver<Arc<Plan>> {
         self.0.board.watch()

@@ -88,8 +88,8 @@ async fn serve_stream(
         first = next_frame(&mut stream.1).await?;
     }
     match (first, &caller) {
-        (Frame::Subscribe { origin, after }, Holder::Node(peer)) => {
-            propagation::serve(node, peer, origin, after, stream).await
+        (Frame::Subscribe { cluster, origin, after }, Holder::Node(peer)) => {
+            propagation::serve(node, peer, (cluster, origin, after), stream).await
         }
         (Frame::Control(first), Holder::Node(peer)) => {
             let answer = |request| node.control.handle(peer, request);

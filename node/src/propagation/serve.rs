@@ -11,12 +11,16 @@ use crate::net::{FrameReceiver, FrameSender, LinkError};
 pub async fn serve(
     node: &Node,
     peer: &str,
-    origin: Origin,
-    after: Clock,
+    (cluster, origin, after): (u64, Origin, Clock),
     (mut sender, mut receiver): (FrameSender, FrameReceiver),
 ) -> Result<(), LinkError> {
     let refusal = match node.trails.of(origin) {
         None => "it has not joined the cluster yet".to_owned(),
+        Some(_) if node.control.cluster_id() != Some(cluster) => {
+            "the two nodes' data directories belong to different clusters; stop the one that is \
+             wrong, and give it an empty one"
+                .to_owned()
+        }
         Some(held) => tokio::select! {
             refusal = send_trail(node, peer, &held, after, &mut sender) => refusal?.to_string(),
             result = take_reports(node, peer, &held, &mut receiver) => return result,

@@ -45,10 +45,11 @@ pub async fn receive(
         error.enforce(connection);
         Ending::from(error)
     };
+    let cluster = node.control.cluster_id().expect("only a node that knows its cluster has trails");
     let mut appender = block_in_place(|| held.appender())?;
     let (mut sender, mut receiver) = open_stream(connection).await?;
     sender
-        .send(&Frame::Subscribe { origin: held.origin, after: held.trail.extent().end() })
+        .send(&Frame::Subscribe { cluster, origin: held.origin, after: held.trail.extent().end() })
         .await?;
     let mut reporter = Reporter::default();
     let mut next_report = std::pin::pin!(sleep(Duration::ZERO));
@@ -57,7 +58,8 @@ pub async fn receive(
             frame = receiver.receive() => frame.map_err(violated)?,
             () = &mut next_report => {
                 if let Some(report) = reporter.news(node, held) {
-                    sender.send(&report).await?;
+                    // A node that refuses stops listening, and its reason is still to be read.
+                    sender.send(&report).await.ok();
                 }
                 next_report.as_mut().reset(Instant::now() + REPORT_INTERVAL);
                 continue;

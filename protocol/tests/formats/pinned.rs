@@ -106,7 +106,7 @@ fn frames() {
     assert_eq!(ALPN, [b"toklat/1"]);
     let chunk = chunk_of(CHUNK_HEADER, PAYLOAD);
     let pins = [
-        (Frame::Subscribe { origin: ORIGIN, after: Clock(10) }, vec![1, 7, 10]),
+        (Frame::Subscribe { cluster: 5, origin: ORIGIN, after: Clock(10) }, vec![1, 5, 7, 10]),
         (Frame::Chunk(Chunk::parse(chunk.clone().into()).unwrap()), [vec![2], chunk].concat()),
         (
             Frame::Progress { copies: [("n".into(), Clock(40))].into(), watermarks: frontiers() },

@@ -103,7 +103,7 @@ proptest! {
 
     #[test]
     fn frames_and_markers_keep_any_numbers(origin: u64, clock: u64, seen in any_frontiers()) {
-        let subscribe = Frame::Subscribe { origin: Origin(origin), after: Clock(clock) };
+        let subscribe = Frame::Subscribe { cluster: clock, origin: Origin(origin), after: Clock(clock) };
         let progress = Frame::Progress { copies: [("n1".into(), Clock(clock))].into(), watermarks: seen.clone() };
         for frame in [subscribe, progress] {
             prop_assert_eq!(Frame::decode(frame.encode())?, frame);
