@@ -51,7 +51,10 @@ async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
     let database = site.database()?;
     take_over(site).await?;
     let (mut survey, catalog) = sites::examine(database, &plan.cluster).await?;
-    if !survey.is_set_up && site.trail.trail.extent().written.is_some() {
+    // A site that nobody has written to has no trail yet.
+    let was_set_up =
+        site.health.borrow().config_version > 0 || site.trail.trail.extent().written.is_some();
+    if was_set_up && !survey.is_set_up {
         survey.findings.insert(0, Finding::of_site(
             Severity::Blocker,
             "Toklat has been removed from this database, or it is another one, so its changes are \
