@@ -19,6 +19,8 @@ use toklat_site::Finding;
 pub enum Request {
     /// [`Status`]
     Status,
+    /// `bool`: whether the asked node has one.
+    HasQuorum,
     /// [`NodeReport`]: what the asked node knows by itself.
     NodeReport,
     /// `bool`: whether that changed anything.

@@ -1,16 +1,22 @@
-//! An operator's way into the cluster: whichever node answers first.
+//! An operator's way into the cluster: whichever node with a quorum answers first, or else any.
 
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::ready;
+use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 use toklat_cluster_config::{ConfigFile, Node};
 
 use super::api::{AdminError, Request, SiteRequest, decode_answer};
 use crate::failure::Failure;
-use crate::net::{Channel, Credentials, Endpoint, Holder, open_stream};
+use crate::net::{Channel, Credentials, Endpoint, Holder, LinkError, open_stream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the others get to answer, once a node without a quorum has.
+const QUORUM_PATIENCE: Duration = Duration::from_millis(400);
 
 pub struct Client {
     endpoint: Endpoint,
@@ -35,9 +41,7 @@ impl Client {
             None => self.connect(&unjoined).await?,
         };
         loop {
-            let stream = open_stream(&connection.1);
-            let call = async { Channel::Admin.call(stream.await?, request.encode()).await };
-            let answer = call.await.map_err(|error| {
+            let answer = exchange(&connection.1, request).await.map_err(|error| {
                 AdminError::Unavailable(format!("the node stopped answering: {error}"))
             })?;
             match decode_answer(&answer) {
@@ -68,32 +72,42 @@ impl Client {
         self.call(&Request::AtSite { site: site.to_owned(), request }).await
     }
 
+    /// A node that is cut off or removed knows too little, so one with a quorum is preferred.
     async fn connect(&self, except: &[String]) -> Result<(String, quinn::Connection), AdminError> {
-        let problems = std::sync::Mutex::new(Vec::new());
-        let attempts = self.nodes.iter().filter(|node| !except.contains(&node.name)).map(|node| {
-            Box::pin(async {
-                let connection = self.endpoint.connect(&node.name, &node.peer, CONNECT_TIMEOUT);
-                connection.await.map(|connection| (node.name.clone(), connection)).map_err(
-                    |error| {
-                        let problem = format!("{} at {}: {error}", node.name, node.peer);
-                        problems.lock().expect("no holder panics").push(problem);
-                    },
-                )
-            })
-        });
-        let attempts: Vec<_> = attempts.collect();
-        if !attempts.is_empty()
-            && let Ok((connection, _)) = select_ok(attempts).await
-        {
-            return Ok(connection);
+        let nodes = self.nodes.iter().filter(|node| !except.contains(&node.name));
+        let mut attempts: FuturesUnordered<_> = nodes.map(|node| self.greet(node)).collect();
+        let mut problems = Vec::new();
+        while let Some(attempt) = attempts.next().await {
+            match attempt {
+                Ok((first, true)) => return Ok(first),
+                Ok((first, false)) => {
+                    let mut better = attempts.filter_map(|it| ready(it.ok().filter(|it| it.1)));
+                    let better = timeout(QUORUM_PATIENCE, better.next()).await.ok().flatten();
+                    return Ok(better.map_or(first, |(better, _)| better));
+                }
+                Err(problem) => problems.push(problem),
+            }
         }
-        let problems = problems.lock().expect("no holder panics").join("; ");
-        let advice = "start one with `toklat node NAME`";
+        let (problems, advice) = (problems.join("; "), "start one with `toklat node NAME`");
         Err(AdminError::Unavailable(format!("no node answers ({problems}); {advice}")))
+    }
+
+    /// Connects, and asks whether the node has a quorum.
+    async fn greet(&self, node: &Node) -> Result<((String, quinn::Connection), bool), String> {
+        let problem = |cause: String| format!("{} at {}: {cause}", node.name, node.peer);
+        let connection = self.endpoint.connect(&node.name, &node.peer, CONNECT_TIMEOUT).await;
+        let connection = connection.map_err(problem)?;
+        let answer = exchange(&connection, &Request::HasQuorum).await;
+        let answer = answer.map_err(|error| problem(error.to_string()))?;
+        Ok(((node.name.clone(), connection), decode_answer(&answer) == Ok(true)))
     }
 
     /// Tells the node that we are gone, so that it does not wait for a timeout.
     pub async fn close(self) {
         self.endpoint.close().await;
     }
+}
+
+async fn exchange(connection: &quinn::Connection, request: &Request) -> Result<Bytes, LinkError> {
+    Channel::Admin.call(open_stream(connection).await?, request.encode()).await
 }

@@ -56,6 +56,7 @@ async fn answer(node: &Arc<Node>, request: Request, may_forward: bool) -> Result
     }
     match request {
         Request::Status => Ok(json(status::of_cluster(node).await)),
+        Request::HasQuorum => Ok(json(node.control.status().has_quorum)),
         Request::NodeReport => Ok(json(status::of_node(node))),
         Request::Trail { site, after } => {
             let held = trail_of(node, &site)?;
