@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use toklat_cluster_config::{Cluster, Engine};
+use toklat_cluster_config::{Cluster, Engine, Site};
 use toklat_control::{Command, ControlError, Plan};
 
 use super::api::{AdminError, Config, NodeReport, Pausable, Request, Settling, SiteRequest};
@@ -66,13 +66,13 @@ pub async fn set_paused(
 }
 
 pub async fn drain(node: &Arc<Node>, name: String, drained: bool) -> Result<Settling, AdminError> {
+    let before = node.control.plan();
     let changed = node.control.submit(Command::Drain { node: name.clone(), drained }).await?;
-    let is_in_place = |plan: &Plan, site: &str| {
-        let can_move =
-            plan.cluster.site(site).is_some_and(|s| s.url.engine() != Some(Engine::Sqlite));
-        !(drained && can_move && plan.holder(site) == Some(&name))
+    let is_moved = |site: &Site| {
+        site.url.engine() != Some(Engine::Sqlite) && before.holder(&site.name) == Some(&name)
     };
-    Ok(settle(node, changed, is_in_place).await)
+    let is_in_place = |plan: &Plan, site: &str| !drained || plan.holder(site) != Some(&name);
+    Ok(settle(node, changed, is_moved, is_in_place).await)
 }
 
 pub async fn assign(
@@ -83,10 +83,9 @@ pub async fn assign(
     holder_of(node, &site)?;
     let changed =
         node.control.submit(Command::Pin { site: site.clone(), node: to.clone() }).await?;
-    let is_in_place = |plan: &Plan, other: &str| {
-        other != site || to.as_deref().is_none_or(|to| plan.holder(other) == Some(to))
-    };
-    Ok(settle(node, changed, is_in_place).await)
+    let is_in_place =
+        |plan: &Plan, site: &str| to.as_deref().is_none_or(|to| plan.holder(site) == Some(to));
+    Ok(settle(node, changed, |it| it.name == site, is_in_place).await)
 }
 
 pub async fn apply_config(
@@ -102,7 +101,7 @@ pub async fn apply_config(
     let is_in_place = |plan: &Plan, site: &str| {
         plan.holder(site).is_some_and(|holder| plan.cluster.node(holder).is_some())
     };
-    Ok(settle(node, changed, is_in_place).await)
+    Ok(settle(node, changed, |_| true, is_in_place).await)
 }
 
 /// A node must not leave with changes that no remaining node has. Of one that does not answer,
@@ -133,16 +132,17 @@ async fn refuse_stranding(
     Ok(())
 }
 
-/// Waits until each site is where it should be, and runs there under the newest configuration.
+/// Waits until each site that is concerned runs where it should, under the newest configuration.
 async fn settle(
     node: &Arc<Node>,
     changed: bool,
+    is_concerned: impl Fn(&Site) -> bool,
     is_in_place: impl Fn(&Plan, &str) -> bool,
 ) -> Settling {
     let (plan, deadline) = (node.control.plan(), Instant::now() + SETTLING_TIMEOUT);
     let config_version = plan.config_version;
     let is_in_place = &is_in_place;
-    let sites = plan.cluster.sites.iter().map(|site| async move {
+    let sites = plan.cluster.sites.iter().filter(|site| is_concerned(site)).map(|site| async move {
         let mut obstacle = format!("the roles of site {} have not moved yet", site.name);
         while Instant::now() < deadline {
             if is_in_place(&node.control.plan(), &site.name) {
