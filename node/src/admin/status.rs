@@ -116,7 +116,7 @@ pub async fn of_cluster(node: &Arc<Node>) -> Status {
             name: peer.name.clone(),
             peer: peer.peer.clone(),
             reachable: trail_bytes.is_some(),
-            voter: control.voters.contains(&peer.name),
+            voter: control.voters.contains(&peer.name) && !control.learners.contains(&peer.name),
             drained: plan.drained.contains(&peer.name),
             trail_bytes,
             problems,
