@@ -45,6 +45,8 @@ struct Driver {
     /// A fetch, founding or recovery. Greetings go on meanwhile.
     errand: Option<JoinHandle<Option<Result<(), FileError>>>>,
     could_found: Streak,
+    /// How often this node has tried to found the cluster when it was not its turn.
+    foundings: u32,
     could_win: Streak,
     is_lost: Streak,
     next_election: Duration,
@@ -189,9 +191,15 @@ impl Driver {
         if let Some(source) = best_source(own, peers) {
             self.errand =
                 Some(member.spawn(errand(runner.clone(), catch_up(runner, source.to_owned()))));
-        } else if could_found.is_some_and(|lasted| is_first || lasted >= TURN)
+        } else if could_found
+            .is_some_and(|lasted| is_first || lasted >= TURN * (1 << self.foundings))
             && present.contains(&member.name)
         {
+            // Where a round is slow, rivals that kept trying would outbid each other for ever.
+            if !is_first {
+                (self.could_found, self.foundings) =
+                    (Streak::default(), (self.foundings + 1).min(5));
+            }
             self.errand = Some(member.spawn(errand(runner.clone(), found(runner, present))));
         } else if is_first && is_lost.is_some_and(|lasted| lasted >= LOSS_PATIENCE) {
             self.is_lost = Streak::default();
