@@ -1,0 +1,19 @@
+//! What a cluster does when nodes fail, links break and operators change it: one story a test.
+
+#[macro_use]
+#[path = "../replication/story.rs"]
+#[expect(dead_code, reason = "the tests of replication use the rest")]
+mod story;
+
+mod authority;
+mod caller;
+mod checks;
+mod configuration;
+mod disks;
+mod drill;
+mod limits;
+mod members;
+mod quorum;
+mod refusals;
+mod relay;
+mod takeover;
