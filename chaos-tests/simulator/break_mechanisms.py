@@ -45,8 +45,8 @@ BREAKS = [
     Break(
         "fixing bases on pruning",
         "history.rs",
-        "history.base = last.after;",
-        "history.base = history.entries.front().and_then(|e| e.change.old.clone());",
+        "self.base = first.after;",
+        "self.base = self.entries.front().and_then(|e| e.change.old.clone());",
     ),
     Break(
         "parked transactions holding the watermark",

@@ -16,6 +16,8 @@ pub struct Cluster {
     pub trail_retention: Duration,
     /// The most that one node's trails may take, in bytes.
     pub trail_limit: u64,
+    /// What each node's apply may hold in memory, in bytes. The rest goes to disk.
+    pub memory_budget: u64,
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     /// In the order of the file, which matters: see [`Cluster::table_settings`].

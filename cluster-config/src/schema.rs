@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cluster::MAX_NAME_CHARS;
-use crate::parse::DEFAULT_TRAIL_LIMIT;
+use crate::parse::{DEFAULT_MEMORY_BUDGET, DEFAULT_TRAIL_LIMIT};
 use crate::quantity::{BYTES, MILLISECONDS};
 
 pub fn json_schema() -> String {
@@ -31,6 +31,12 @@ fn top() -> Value {
             "type": "string",
             "pattern": BYTES.pattern(),
             "default": BYTES.format(DEFAULT_TRAIL_LIMIT),
+        },
+        "memory_budget": {
+            "description": "What each node's apply may hold in memory before it spills to disk",
+            "type": "string",
+            "pattern": BYTES.pattern(),
+            "default": BYTES.format(DEFAULT_MEMORY_BUDGET),
         },
         "protection": choice("Whether a commit waits for other sites", &["performance"]),
         "node": { "description": "Toklat processes", "type": "array", "minItems": 1, "items": node() },

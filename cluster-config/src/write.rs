@@ -30,6 +30,7 @@ impl Cluster {
             ("trail_copies", Some(self.trail_copies.to_string())),
             ("trail_retention", text(&MILLISECONDS.format(retention))),
             ("trail_limit", text(&BYTES.format(self.trail_limit))),
+            ("memory_budget", text(&BYTES.format(self.memory_budget))),
         ]
     }
 }

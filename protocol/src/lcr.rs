@@ -85,11 +85,81 @@ pub struct Transaction {
     /// The last change of each other origin that may have been applied before this committed.
     pub seen: Arc<Frontiers>,
     pub lcrs: Vec<Lcr>,
+    pub part: Part,
+}
+
+/// A long transaction is read in parts, each with the header of the whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    /// How many LCRs with the same stamp come before. In a group, none do.
+    pub first_lcr: u32,
+    /// More of it follows.
+    pub is_cut: bool,
+}
+
+impl Part {
+    pub const WHOLE: Part = Part { first_lcr: 0, is_cut: false };
+}
+
+/// A point between two LCRs of a trail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TrailPosition {
+    /// Everything up to this clock lies before it.
+    pub clock: Clock,
+    /// So do this many LCRs with the next clock.
+    pub lcrs: u32,
+}
+
+impl From<Clock> for TrailPosition {
+    fn from(clock: Clock) -> TrailPosition {
+        TrailPosition { clock, lcrs: 0 }
+    }
 }
 
 impl Transaction {
     /// The stamp of its first LCR, which names it.
     pub fn stamp(&self) -> Stamp {
         Stamp { clock: self.lcrs.first().map_or(self.clock, |lcr| lcr.clock), origin: self.origin }
+    }
+
+    /// Where reading goes on after it.
+    pub fn end(&self) -> TrailPosition {
+        if !self.part.is_cut || self.header.is_group {
+            return self.clock.into();
+        }
+        let lcrs = self.part.first_lcr + self.lcrs.len() as u32;
+        TrailPosition { clock: self.clock.previous(), lcrs }
+    }
+
+    /// Takes the first `count` LCRs off as a part of their own, if they are some but not all.
+    pub fn cut_off(&mut self, count: usize) -> Option<Transaction> {
+        let clock = self.lcrs.get(count.checked_sub(1)?).filter(|_| count < self.lcrs.len())?.clock;
+        let rest = self.lcrs.split_off(count);
+        let lcrs = std::mem::replace(&mut self.lcrs, rest);
+        let part = Part { is_cut: true, ..self.part };
+        self.part.first_lcr += if self.header.is_group { 0 } else { count as u32 };
+        let (header, seen) = (self.header.clone(), self.seen.clone());
+        Some(Transaction { origin: self.origin, clock, header, seen, lcrs, part })
+    }
+
+    /// Drops what lies before `start`. Returns whether anything is left.
+    pub fn skip_to(&mut self, start: TrailPosition) -> bool {
+        if self.end() <= start {
+            return false;
+        }
+        self.cut_off(match self.header.is_group {
+            true => self.lcrs.partition_point(|lcr| lcr.clock <= start.clock),
+            false if self.clock.previous() == start.clock => {
+                start.lcrs.saturating_sub(self.part.first_lcr) as usize
+            }
+            false => 0,
+        });
+        true
+    }
+
+    /// Joins the part that follows this one.
+    pub fn go_on_with(&mut self, mut next: Transaction) {
+        self.lcrs.append(&mut next.lcrs);
+        (self.clock, self.part.is_cut) = (next.clock, next.part.is_cut);
     }
 }

@@ -5,6 +5,7 @@
 //! cut into compressed, checksummed [`Chunk`]s, which are stored and sent unchanged.
 
 mod chunk;
+mod decoder;
 mod encoding;
 mod lcr;
 mod marker;
@@ -15,10 +16,11 @@ mod value;
 mod wire;
 
 pub use chunk::{CHUNK_PAYLOAD_BYTES, Checkpoint, Chunk, MAX_CHUNK_BYTES};
+pub use decoder::{RecordDecoder, decode_record};
 pub use encoding::{DecodeError, Stored};
-pub use lcr::{Edit, Lcr, LogPosition, Transaction, TransactionHeader};
+pub use lcr::{Edit, Lcr, LogPosition, Part, TrailPosition, Transaction, TransactionHeader};
 pub use marker::Marker;
-pub use record::{RecordEncoder, decode_record, pack_transaction, unpack_transaction};
+pub use record::{RecordEncoder, pack_transaction, unpack_transaction};
 pub use stamp::{Clock, Frontiers, Origin, Stamp};
 pub use table::{
     Catalog, ColumnGroup, Equality, Handler, KeyColumn, OnDelete, Shape, TableName, TableRules,

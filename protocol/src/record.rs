@@ -11,28 +11,28 @@ use bytes::Bytes;
 use crate::chunk::CHUNK_PAYLOAD_BYTES;
 use crate::encoding::{DecodeError, Input, put_fields, put_signed, put_sized, put_unsigned};
 use crate::{
-    Checkpoint, Chunk, Clock, Edit, Frontiers, Lcr, LogPosition, Origin, Row, Shape, Transaction,
-    TransactionHeader,
+    Checkpoint, Chunk, Clock, Edit, Frontiers, Origin, Row, Shape, Transaction, TransactionHeader,
+    decode_record,
 };
 
-const SHAPE: u8 = 1;
-const SEEN: u8 = 2;
-const BEGIN: u8 = 3;
-const BEGIN_GROUP: u8 = 4;
-const TAG: u8 = 5;
+pub(crate) const SHAPE: u8 = 1;
+pub(crate) const SEEN: u8 = 2;
+pub(crate) const BEGIN: u8 = 3;
+pub(crate) const BEGIN_GROUP: u8 = 4;
+pub(crate) const TAG: u8 = 5;
 /// Raises the clock within a group.
-const TICK: u8 = 6;
-const INSERT: u8 = 7;
-const UPDATE: u8 = 8;
-const DELETE: u8 = 9;
-const TRUNCATE: u8 = 10;
+pub(crate) const TICK: u8 = 6;
+pub(crate) const INSERT: u8 = 7;
+pub(crate) const UPDATE: u8 = 8;
+pub(crate) const DELETE: u8 = 9;
+pub(crate) const TRUNCATE: u8 = 10;
 
 /// The numbers that the next `BEGIN` is relative to.
 #[derive(Debug, Default)]
-struct Previous {
-    clock: u64,
-    id: u64,
-    position: u64,
+pub(crate) struct Previous {
+    pub clock: u64,
+    pub id: u64,
+    pub position: u64,
 }
 
 /// Encodes one origin's transactions as they come, record after record, holding about one chunk.
@@ -142,78 +142,6 @@ impl RecordEncoder {
         *self = next;
         chunks
     }
-}
-
-/// Decodes all the chunks of one record, leaving out whatever is stamped at or below `after`.
-///
-/// Two captures of one log give the same LCRs but may cut records, and groups, in other places.
-/// That is why a reader can find itself in the middle of one.
-pub fn decode_record(chunks: &[Chunk], after: Clock) -> Result<Vec<Transaction>, DecodeError> {
-    let last = chunks.last().ok_or(DecodeError::Truncated)?;
-    let checkpoint = last.checkpoint().ok_or(DecodeError::Truncated)?;
-    let mut payload = Vec::new();
-    for (chunk, index) in chunks.iter().zip(0..) {
-        if (chunk.index(), chunk.after(), chunk.origin()) != (index, last.after(), last.origin()) {
-            return Err(DecodeError::Malformed("run of chunks"));
-        }
-        chunk.expand_onto(&mut payload)?;
-    }
-    let mut transactions = decode_entries(last.origin(), &payload.into())?;
-    if transactions.last().map(|last| last.clock) != Some(checkpoint.clock) {
-        return Err(DecodeError::Malformed("record"));
-    }
-    transactions.retain(|transaction| transaction.clock > after);
-    if let Some(first) = transactions.first_mut() {
-        first.lcrs.retain(|lcr| lcr.clock > after);
-    }
-    Ok(transactions)
-}
-
-fn decode_entries(origin: Origin, payload: &Bytes) -> Result<Vec<Transaction>, DecodeError> {
-    const MALFORMED: DecodeError = DecodeError::Malformed("record entry");
-    let mut input = Input(payload);
-    let mut transactions: Vec<Transaction> = Vec::new();
-    let mut shapes: Vec<Arc<Shape>> = Vec::new();
-    let mut seen: Arc<Frontiers> = Arc::default();
-    let mut previous = Previous::default();
-    let advance = |clock: u64, by: u64| clock.checked_add(by).filter(|_| by > 0).ok_or(MALFORMED);
-    while !input.0.is_empty() {
-        match input.byte()? {
-            SHAPE => shapes.push(input.fields("table shape")?),
-            SEEN => seen = input.fields("frontiers")?,
-            kind @ (BEGIN | BEGIN_GROUP) => {
-                let clock = advance(previous.clock, input.unsigned()?)?;
-                let commit_time = Clock(clock.wrapping_add_signed(input.signed()?));
-                let id = previous.id.wrapping_add_signed(input.signed()?);
-                let position = previous.position.wrapping_add_signed(input.signed()?);
-                previous = Previous { clock, id, position };
-                let (position, is_group) = (LogPosition(position), kind == BEGIN_GROUP);
-                let header = TransactionHeader { id, position, commit_time, tag: None, is_group };
-                let (clock, seen) = (Clock(clock), seen.clone());
-                transactions.push(Transaction { origin, clock, header, seen, lcrs: Vec::new() });
-            }
-            TAG => {
-                let tag = str::from_utf8(input.sized()?).map_err(|_| MALFORMED)?;
-                transactions.last_mut().ok_or(MALFORMED)?.header.tag = Some(tag.to_owned());
-            }
-            TICK => previous.clock = advance(previous.clock, input.unsigned()?)?,
-            kind => {
-                let shape = shapes.get(input.unsigned()? as usize).ok_or(MALFORMED)?.clone();
-                let mut row = || Row::decode(payload, &mut input, shape.columns.len());
-                let edit = match kind {
-                    INSERT => Edit::Insert { new: row()? },
-                    UPDATE => Edit::Update { old: row()?, new: row()? },
-                    DELETE => Edit::Delete { old: row()? },
-                    TRUNCATE => Edit::Truncate,
-                    _ => return Err(MALFORMED),
-                };
-                let transaction = transactions.last_mut().ok_or(MALFORMED)?;
-                transaction.clock = Clock(previous.clock);
-                transaction.lcrs.push(Lcr { clock: transaction.clock, shape, edit });
-            }
-        }
-    }
-    Ok(transactions)
 }
 
 /// One transaction on its own, as the error queue stores it: its chunks, each led by its length.

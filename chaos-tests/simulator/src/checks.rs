@@ -110,10 +110,15 @@ pub fn take_in_commit(world: &World, site: usize, commit: Commit, observed: &Obs
 fn count_commit(world: &World, site: usize, commit: &Commit, observed: &Observed) {
     let queue = &world.sites[site].database.borrow().store.parked;
     let parks = commit.park.iter().any(|row| !queue.contains_key(&row.stamp));
+    let is_in_parts = |row: &toklat_converge::ParkedRow| {
+        let first_part = toklat_protocol::unpack_transaction(&row.packed).expect("it is sound");
+        row.changes > first_part.lcrs.len() as u64
+    };
     let events = [
         (Event::ApplyCommit, true),
         (Event::StoredBase, commit.bases.iter().any(|(_, body)| body.is_some())),
         (Event::Parked, parks),
+        (Event::ParkedInParts, commit.park.iter().any(is_in_parts)),
         (Event::SlicedCommit, observed.has_sliced && commit.park.is_empty()),
         (Event::PartlyParkedGroup, observed.has_sliced && parks),
         (Event::RewrittenCommit, !observed.has_sliced && recreated(observed).next().is_some()),

@@ -12,6 +12,7 @@ mod operator;
 mod oracle;
 mod runtime;
 mod scenario;
+mod scratch;
 mod session;
 mod tally;
 mod world;

@@ -5,17 +5,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use toklat_converge::{Applier, Fault, Mark, Settled, Step, Trails};
-use toklat_protocol::{Clock, Marker, Origin, Transaction};
+use toklat_converge::{Applier, Budget, Fault, Mark, Settled, Step, Trails};
+use toklat_protocol::{Clock, Marker, Origin, TrailPosition, Transaction};
 
 use crate::database::Logged;
 use crate::runtime::until_crash;
+use crate::scenario::AMPLE_MEMORY;
+use crate::scratch::MemoryScratch;
 use crate::world::{World, origin, site_name, site_of};
 use crate::writer::SimulatedWriter;
 use crate::{Event, Sabotage};
 
 /// The longest pause between two retries of the error queue.
 const RETRY_TICKS: usize = 400;
+
+/// Some parked transactions can be freed only whole, so in the end an operator raises the budget.
+const MORE_MEMORY_TICK: u64 = 100_000;
 
 pub struct Node {
     pub site: usize,
@@ -70,7 +75,8 @@ pub async fn appliers(world: Rc<World>, node: usize) {
 async fn apply(world: &Rc<World>, node: usize) {
     let Node { site, history_size, .. } = &world.nodes[node];
     let names = (0..world.sites.len()).map(|site| (origin(site), site_name(site)));
-    let mut applier = Applier::new(origin(*site), names.collect());
+    let budget = Budget { bytes: world.scenario.memory, scratch: Rc::new(MemoryScratch) };
+    let mut applier = Applier::new(origin(*site), names.collect(), budget);
     let mut writer = SimulatedWriter::new(world, *site);
     let mut trails = NodeTrails { world, node: &world.nodes[node] };
     let mut retry_at = 0;
@@ -79,8 +85,15 @@ async fn apply(world: &Rc<World>, node: usize) {
             tend_error_queue(world, *site, &mut applier);
             retry_at = world.executor.now() + world.random.below(RETRY_TICKS) as u64;
         }
+        if world.executor.now() > MORE_MEMORY_TICK {
+            applier.set_memory(AMPLE_MEMORY);
+        }
+        let (was_loaded, spilled) = (applier.progress().is_some(), applier.spilled_bytes());
         let step = applier.step(&mut writer, &mut trails).await;
-        history_size.set(applier.history_size());
+        history_size.set(applier.history_size() + applier.spilled_bytes() as usize);
+        if applier.spilled_bytes() > spilled {
+            world.count(if was_loaded { Event::Spill } else { Event::RebuildWithSpill });
+        }
         if !matches!(step, Ok(Step::Idle | Step::WaitingFor(_))) {
             world.trace(format_args!("site {site}, node {node}: {step:?}"));
         }
@@ -122,7 +135,8 @@ struct NodeTrails<'a> {
 
 #[async_trait(?Send)]
 impl Trails for NodeTrails<'_> {
-    fn read(&mut self, origin: Origin, after: Clock) -> Result<Vec<Transaction>, Fault> {
+    fn read(&mut self, origin: Origin, start: TrailPosition) -> Result<Vec<Transaction>, Fault> {
+        let after = start.clock;
         let (world, from) = (self.world, site_of(origin));
         let trail = world.sites[from].trail.borrow();
         let records = match from == self.node.site {
@@ -138,6 +152,15 @@ impl Trails for NodeTrails<'_> {
         let is_cut = |whole: &Transaction| (whole.stamp().clock..whole.clock).contains(&after);
         if transactions[0].header.is_group && record.decode(Clock::ZERO).iter().any(is_cut) {
             world.count(Event::ReadInsideGroup);
+        }
+        transactions.retain_mut(|transaction| transaction.skip_to(start));
+        // As where a record's chunk ends.
+        if world.scenario.memory < AMPLE_MEMORY && world.random.percent(70) {
+            transactions.truncate(1 + world.random.below(transactions.len()));
+            let last = transactions.last_mut().expect("a record holds a transaction");
+            if let Some(part) = last.cut_off(world.random.pick(&[1, 1, 2])) {
+                *last = part;
+            }
         }
         if world.withholds(Sabotage::CausalOrder) {
             transactions.iter_mut().for_each(|transaction| transaction.seen = Arc::default());

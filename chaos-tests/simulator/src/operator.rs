@@ -22,7 +22,11 @@ pub async fn run(world: Rc<World>) {
         world.is_operator_busy.set(true);
         if undos > 0 {
             undos -= 1;
-            undo_at_origin(&world, &unpack_transaction(&parked.packed).expect("it is whole")).await;
+            let mut transaction = unpack_transaction(&parked.packed).expect("it is sound");
+            if parked.changes > transaction.lcrs.len() as u64 {
+                transaction = from_the_trail(&world, &transaction);
+            }
+            undo_at_origin(&world, &transaction).await;
         } else if let Some((table, row)) = true_duplicate(&world)
             && mend(&world, site, table, row).await.is_ok()
         {
@@ -30,6 +34,14 @@ pub async fn run(world: Rc<World>) {
         }
         world.is_operator_busy.set(false);
     }
+}
+
+/// The error queue holds only the first part of a long transaction.
+fn from_the_trail(world: &World, first_part: &Transaction) -> Transaction {
+    let (trail, after) =
+        (world.sites[site_of(first_part.origin)].trail.borrow(), first_part.clock.previous());
+    let record = trail.records.iter().find(|record| record.holds_what_follows(after));
+    record.expect("the origin keeps its trail").decode(after).remove(0)
 }
 
 async fn undo_at_origin(world: &Rc<World>, transaction: &Transaction) {

@@ -12,6 +12,8 @@ pub const UNIQUE: usize = 4;
 pub const TABLES: [&str; 3] = ["first", "second", "keyless"];
 pub const KEYLESS: usize = 2;
 
+pub const AMPLE_MEMORY: usize = 1 << 30;
+
 /// The values that `Resolve::Priority` lists, the strongest first.
 pub const PRIORITIES: [i64; 2] = [2, 0];
 
@@ -80,10 +82,12 @@ pub struct Scenario {
     pub has_discards: bool,
     /// How long a commit may be in the log without being visible.
     pub stall: usize,
+    /// An applier's budget in bytes. A small one has history spill, and transactions go in parts.
+    pub memory: usize,
 }
 
 impl Scenario {
-    pub fn draw(random: &Random) -> Scenario {
+    pub fn draw(random: &Random, seed: u64) -> Scenario {
         use Workload::{Ledger, Mixed, Unique};
         let workload = random.pick(&[Mixed, Mixed, Mixed, Ledger, Unique, Unique]);
         let single_writers = random.pick(&[0, 0, 40, 100]);
@@ -116,6 +120,8 @@ impl Scenario {
             has_refusals,
             has_discards: has_refusals && workload == Mixed && random.percent(40),
             stall: random.pick(&[5, 30, 400]),
+            memory: [1_000, AMPLE_MEMORY, 4_000, AMPLE_MEMORY, 9_000, AMPLE_MEMORY]
+                [seed as usize % 6],
         }
     }
 }

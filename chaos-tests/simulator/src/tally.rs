@@ -45,6 +45,10 @@ pub enum Event {
     LossChecked,
     TruncatedWriteChecked,
     SumChecked,
+    Spill,
+    RebuildWithSpill,
+    CommitInParts,
+    ParkedInParts,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -110,7 +110,7 @@ fn start_tasks(world: &Rc<World>) {
 impl World {
     fn new(seed: u64, options: Options, tally: Tally) -> World {
         let random = Random::new(seed);
-        let scenario = Scenario::draw(&random);
+        let scenario = Scenario::draw(&random, seed);
         let count = scenario.sites.len();
         let (mut sites, mut nodes) = (Vec::new(), Vec::new());
         for (index, plan) in scenario.sites.iter().enumerate() {

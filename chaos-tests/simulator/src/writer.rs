@@ -34,6 +34,16 @@ struct Transaction {
     /// Where there is one writer, the barrier commits with the rows.
     marker: Option<Marker>,
     tag: Option<String>,
+    /// The records of the parts so far.
+    staged: Option<Commit>,
+}
+
+fn on_top_of(earlier: Option<Commit>, mut later: Commit) -> Commit {
+    let Commit { bases, park, conflicts, .. } = earlier.unwrap_or_default();
+    later.bases.splice(..0, bases);
+    later.park.splice(..0, park);
+    later.conflicts.splice(..0, conflicts);
+    later
 }
 
 fn lost_connection() -> Fault {
@@ -70,8 +80,9 @@ impl SimulatedWriter {
         assert!(self.open.is_none(), "transactions do not nest");
         self.round_trip().await?;
         let session = Session::begin(&self.world, self.site).await?;
-        let (savepoint, has_sliced, barriers, marker) = Default::default();
-        self.open = Some(Transaction { session, savepoint, has_sliced, barriers, marker, tag });
+        let (savepoint, has_sliced, barriers, marker, staged) = Default::default();
+        self.open =
+            Some(Transaction { session, savepoint, has_sliced, barriers, marker, tag, staged });
         Ok(())
     }
 
@@ -341,7 +352,19 @@ impl Writer for SimulatedWriter {
         Ok(blocks_others)
     }
 
-    async fn commit(&mut self, mut commit: Commit) -> Result<(), Fault> {
+    async fn stage(&mut self, commit: Commit) -> Result<(), Fault> {
+        self.round_trip().await?;
+        let staged = &mut self.transaction().staged;
+        *staged = Some(on_top_of(staged.take(), commit));
+        Ok(())
+    }
+
+    async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
+        let staged = self.transaction().staged.take();
+        if staged.is_some() {
+            self.world.count(Event::CommitInParts);
+        }
+        let mut commit = on_top_of(staged, commit);
         commit.bases.retain(|_| !self.world.withholds(Sabotage::StoredBases));
         self.round_trip().await?;
         let Transaction { mut session, savepoint, has_sliced, marker, tag, .. } =

@@ -21,7 +21,8 @@ pub(crate) const SAVE_AS_UTF8: &str =
     "save it as UTF-8, not as UTF-16 (\"Unicode\") or a code page";
 const DEFAULT_TRAIL_COPIES: usize = 2;
 pub(crate) const DEFAULT_TRAIL_LIMIT: u64 = 100 << 30;
-const MIN_TRAIL_LIMIT: u64 = 1 << 20;
+pub(crate) const DEFAULT_MEMORY_BUDGET: u64 = 128 << 20;
+const SMALLEST_SIZE: u64 = 1 << 20;
 
 pub(crate) const TOP: Keys = Keys {
     place: "the top of the file",
@@ -30,6 +31,7 @@ pub(crate) const TOP: Keys = Keys {
         "trail_copies",
         "trail_retention",
         "trail_limit",
+        "memory_budget",
         "protection",
         "node",
         "site",
@@ -74,7 +76,8 @@ fn read(top: &Section) -> Option<Cluster> {
     let members = members::read(&node_sections, &top.blocks("site", &members::SITE));
     let tables = top.blocks("table", &tables::TABLE);
     let tables = tables.iter().filter_map(|each| tables::read(each, &members.site_names)).collect();
-    let (retention, limit) = (trail_retention(top), trail_limit(top));
+    let (retention, limit) = (trail_retention(top), size(top, "trail_limit", DEFAULT_TRAIL_LIMIT));
+    let memory_budget = size(top, "memory_budget", DEFAULT_MEMORY_BUDGET);
     let trail_copies = trail_copies(top, node_sections.len())?;
     let (trail_retention, trail_limit) = (retention?, limit?);
     let (nodes, sites) = (members.nodes, members.sites);
@@ -83,6 +86,7 @@ fn read(top: &Section) -> Option<Cluster> {
         trail_copies,
         trail_retention,
         trail_limit,
+        memory_budget: memory_budget?,
         nodes,
         sites,
         tables,
@@ -97,13 +101,13 @@ fn trail_retention(top: &Section) -> Option<Duration> {
     })
 }
 
-fn trail_limit(top: &Section) -> Option<u64> {
-    let Some(field) = top.get("trail_limit") else { return Some(DEFAULT_TRAIL_LIMIT) };
+fn size(top: &Section, key: &'static str, default: u64) -> Option<u64> {
+    let Some(field) = top.get(key) else { return Some(default) };
     match BYTES.parse(&field.text_or_integer()?) {
-        Some(bytes) if bytes >= MIN_TRAIL_LIMIT => Some(bytes),
-        Some(_) => field.refuse("`trail_limit` must be at least 1MiB".into(), "raise it"),
+        Some(bytes) if bytes >= SMALLEST_SIZE => Some(bytes),
+        Some(_) => field.refuse(format!("`{key}` must be at least 1MiB"), "raise it"),
         None => field.refuse(
-            "`trail_limit` is not a size".into(),
+            format!("`{key}` is not a size"),
             "write a whole number and one of MiB, GiB, TiB, MB, GB or TB, as in \"100GiB\"",
         ),
     }

@@ -79,9 +79,8 @@ impl<'a> Section<'a> {
                 mistakes.note(Some(key.span()), message, "remove it");
             } else if !keys.known.contains(&word) {
                 let help = match word {
-                    "trail_copies" | "trail_retention" | "trail_limit" | "protection" => {
-                        "move it above the first [[...]] line".into()
-                    }
+                    "trail_copies" | "trail_retention" | "trail_limit" | "memory_budget"
+                    | "protection" => "move it above the first [[...]] line".into(),
                     _ => mistakes.suggest(word, keys.known),
                 };
                 let message = format!("unknown key {} in {}", quoted(word), keys.place);

@@ -9,9 +9,11 @@ use crate::attempt::{Attempt, Manner, Work};
 use crate::backlog::lacking;
 use crate::binding::Binder;
 use crate::fault::Interrupt;
-use crate::history::TableHistory;
-use crate::memory::{Memory, Missing};
-use crate::{Fault, Mark, Parked, Progress, Report, Trails, Writer};
+use crate::memory::Memory;
+use crate::parts::{count_lcrs, lengthen, run_in_parts};
+use crate::rebuild::{Missing, rebuild};
+use crate::table_history::TableHistory;
+use crate::{Budget, Fault, Mark, Parked, Progress, Report, Trails, Writer};
 
 /// How one call of [`Applier::step`] ended, and so when to make the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,8 +43,11 @@ enum Errand {
 pub struct Applier {
     site: Origin,
     sites: BTreeMap<Origin, String>,
+    budget: Budget,
     binder: Binder,
     memory: Option<Memory>,
+    /// The version of the site for which this step's work was chosen.
+    planned_at: u64,
     errands: VecDeque<Errand>,
     /// Errands and new transactions take turns, so that neither starves.
     errand_is_next: bool,
@@ -55,18 +60,26 @@ pub struct Applier {
 
 impl Applier {
     /// `sites` names every site of the cluster, `site` among them.
-    pub fn new(site: Origin, sites: BTreeMap<Origin, String>) -> Applier {
+    pub fn new(site: Origin, sites: BTreeMap<Origin, String>, budget: Budget) -> Applier {
         Applier {
             site,
             sites,
+            budget,
             binder: Binder::default(),
             memory: None,
+            planned_at: 0,
             errands: VecDeque::new(),
             errand_is_next: false,
             most_transactions: usize::MAX,
             contentions: 0,
             awaited: None,
         }
+    }
+
+    /// Takes effect with the next batch.
+    pub fn set_memory(&mut self, bytes: usize) {
+        self.budget.bytes = bytes;
+        self.memory.iter_mut().for_each(|memory| memory.budget.bytes = bytes);
     }
 
     /// Makes at most one commit. Never fails with `Refused` or `Contention`.
@@ -112,7 +125,8 @@ impl Applier {
             return Ok(Step::Again);
         }
         let Some(memory) = &mut self.memory else { return self.load(writer, trails).await };
-        memory.backlog.refill(trails)?;
+        self.planned_at = memory.version;
+        memory.backlog.refill(trails, self.budget.batch())?;
         let frontiers = &memory.progress.frontiers;
         let batch = memory.backlog.choose(self.site, frontiers, self.most_transactions);
         let has_batch = is_worth_a_commit(&batch, memory, &self.sites, trails);
@@ -132,7 +146,7 @@ impl Applier {
     ) -> Result<Step, Interrupt> {
         let snapshot = writer.load().await?;
         let peers: Vec<Origin> = self.sites.keys().copied().filter(|o| *o != self.site).collect();
-        match Memory::rebuild(self.site, &peers, snapshot, &mut self.binder, trails)? {
+        match rebuild(self.site, &peers, &self.budget, snapshot, &mut self.binder, trails)? {
             Ok(memory) => self.memory = Some(memory),
             Err(Missing(origin)) => return Ok(Step::WaitingFor(origin)),
         }
@@ -149,7 +163,8 @@ impl Applier {
         let work = Work { apply, pass: batch, ..Work::default() };
         let step = match (self.commit_somehow(writer, trails, &work).await, &work.apply[..]) {
             (Err(Interrupt::Fault(Fault::Refused(error))), [transaction]) => {
-                let park = vec![Parked { transaction: transaction.clone(), error }];
+                let changes = count_lcrs(trails, transaction)?;
+                let park = vec![Parked { transaction: transaction.clone(), changes, error }];
                 let work = Work { pass: work.pass, park, ..Work::default() };
                 self.commit(writer, trails, work, Manner::Netted).await?
             }
@@ -174,7 +189,19 @@ impl Applier {
             Errand::Discard(stamp) => (vec![stamp], false),
         };
         let queue = self.memory.as_ref().map(|memory| &memory.parked);
-        let parked: Vec<Parked> = stamps.iter().filter_map(|s| queue?.get(s).cloned()).collect();
+        let mut parked: Vec<Parked> =
+            stamps.iter().filter_map(|s| queue?.get(s).cloned()).collect();
+        // Only whole ones can be netted with each other, or rewritten.
+        for long in parked.iter_mut().filter(|parked| is_retry && parked.transaction.part.is_cut) {
+            lengthen(
+                trails,
+                Rc::make_mut(&mut long.transaction),
+                self.budget.retry() / stamps.len(),
+            )?;
+        }
+        if is_retry && parked.len() > 1 && parked.iter().any(|p| p.transaction.part.is_cut) {
+            return Ok(self.halve_errand(&stamps));
+        }
         let work = Work {
             apply: parked.iter().filter(|_| is_retry).map(|p| p.transaction.clone()).collect(),
             unpark: parked.iter().map(|parked| parked.transaction.stamp()).collect(),
@@ -184,7 +211,8 @@ impl Applier {
             true => Ok(Step::Again),
             false => self.commit_somehow(writer, trails, &work).await,
         };
-        let may_form_a_cycle = work.apply.iter().flat_map(|t| &t.lcrs).nth(1).is_some();
+        let may_form_a_cycle =
+            work.apply.iter().flat_map(|t| &t.lcrs).nth(1).is_some() && !work.is_unfinished();
         let result = match result {
             Err(Interrupt::Fault(Fault::Refused(_))) if may_form_a_cycle => {
                 self.rewrite(writer, trails, &work).await
@@ -202,15 +230,19 @@ impl Applier {
                 }
             }
             (Err(Interrupt::Fault(Fault::Refused(_))), [_, _, ..]) => {
-                let (first, second) = work.unpark.split_at(parked.len() / 2);
-                self.errands[0] = Errand::Retry(second.to_vec());
-                self.errands.push_front(Errand::Retry(first.to_vec()));
-                return Ok(Step::Again);
+                return Ok(self.halve_errand(&work.unpark));
             }
             (result, _) => result?,
         };
         self.errands.pop_front();
         Ok(step)
+    }
+
+    fn halve_errand(&mut self, stamps: &[Stamp]) -> Step {
+        let (first, second) = stamps.split_at(stamps.len() / 2);
+        self.errands[0] = Errand::Retry(second.to_vec());
+        self.errands.push_front(Errand::Retry(first.to_vec()));
+        Step::Again
     }
 
     /// A lone transaction that is refused when netted gets a second chance, in slices.
@@ -220,7 +252,8 @@ impl Applier {
         trails: &mut dyn Trails,
         work: &Work,
     ) -> Result<Step, Interrupt> {
-        let can_be_sliced = matches!(&work.apply[..], [only] if only.lcrs.len() > 1);
+        let can_be_sliced =
+            matches!(&work.apply[..], [only] if only.lcrs.len() > 1 && !only.part.is_cut);
         match self.commit(writer, trails, work.clone(), Manner::Netted).await {
             Err(Interrupt::Fault(Fault::Refused(_))) if can_be_sliced => {
                 self.commit(writer, trails, work.clone(), Manner::Sliced).await
@@ -253,7 +286,12 @@ impl Applier {
         work: Work,
         manner: Manner,
     ) -> Result<Step, Interrupt> {
-        let attempt = Attempt {
+        if self.memory.is_none() {
+            // A transaction in parts was refused half-way, and its memory went with it.
+            self.load(writer, trails).await?;
+            self.memory.take_if(|memory| memory.version != self.planned_at);
+        }
+        let mut attempt = Attempt {
             writer,
             trails,
             binder: &mut self.binder,
@@ -261,8 +299,14 @@ impl Applier {
             sites: &self.sites,
             // Every other time only: a table that cannot be locked must not block apply for good.
             locks_tables: self.contentions >= 2 && self.contentions.is_multiple_of(2),
+            is_sequel: false,
         };
-        let interrupt = match attempt.run(work, manner).await {
+        let mut is_spoilt = false;
+        let written = match work.is_unfinished() {
+            true => run_in_parts(&mut attempt, work, &mut is_spoilt).await,
+            false => attempt.run(work, manner).await,
+        };
+        let interrupt = match written {
             Ok((commit, report)) => {
                 // Memory is ahead of the site, and stays lost unless the commit succeeds.
                 let memory = self.memory.take();
@@ -277,7 +321,10 @@ impl Applier {
                     Err(fault) => fault.into(),
                 }
             }
-            Err(interrupt) => interrupt,
+            Err(interrupt) => {
+                self.memory.take_if(|_| is_spoilt);
+                interrupt
+            }
         };
         let rolled_back = writer.rollback().await;
         match interrupt {
@@ -314,12 +361,12 @@ impl Applier {
         self.memory.as_ref().map(|memory| &memory.parked)
     }
 
-    /// For each origin that has one, the oldest change that is read but not applied.
-    pub fn waiting(&self) -> impl Iterator<Item = &Transaction> {
-        self.memory.iter().flat_map(|memory| memory.backlog.heads())
+    /// The size of the history that is on disk.
+    pub fn spilled_bytes(&self) -> u64 {
+        self.memory.iter().flat_map(|memory| &memory.history).map(TableHistory::spilled_bytes).sum()
     }
 
-    /// The number of keys and keyless rows in history.
+    /// The number of keys and keyless rows in the history that is in memory.
     pub fn history_size(&self) -> usize {
         self.memory.iter().flat_map(|memory| &memory.history).map(TableHistory::len).sum()
     }

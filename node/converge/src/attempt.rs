@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use toklat_protocol::{Marker, Origin, Stamp, Transaction};
+use toklat_protocol::{Marker, Origin, Part, Stamp, Transaction};
 
 use crate::batch::{Tables, touched_tables};
 use crate::binding::{Binder, Effect, Purpose};
 use crate::claim::{claim_keys, remove_missed, vacate_keys, write_keyless};
 use crate::fault::Interrupt;
-use crate::memory::Memory;
+use crate::memory::{Memory, Moment};
 use crate::plan::TablePlan;
 use crate::replay::Order;
 use crate::{Commit, Fault, Parked, Report, TableId, Trails, Writer};
@@ -32,6 +32,15 @@ pub(crate) struct Work {
     pub park: Vec<Parked>,
     /// Parked transactions that leave the queue: retried if they are in `apply`, else discarded.
     pub unpark: Vec<Stamp>,
+    /// It goes on with the transaction, and the database transaction, of the work before.
+    pub is_sequel: bool,
+}
+
+impl Work {
+    /// More of its one transaction is to follow before the commit.
+    pub fn is_unfinished(&self) -> bool {
+        self.apply.iter().any(|transaction| transaction.part.is_cut)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,13 +65,15 @@ pub(crate) struct Attempt<'a> {
     pub sites: &'a BTreeMap<Origin, String>,
     /// Lock whole tables, which ends a fight over rows.
     pub locks_tables: bool,
+    /// The database transaction began with an earlier part.
+    pub is_sequel: bool,
 }
 
 impl Attempt<'_> {
     /// Writes all but the commit itself. On success memory is ahead of the site, and good only if
     /// that commit succeeds; on failure it is as it was, but for local commits taken in.
     pub async fn run(
-        mut self,
+        &mut self,
         mut work: Work,
         manner: Manner,
     ) -> Result<(Commit, Report), Interrupt> {
@@ -87,10 +98,12 @@ impl Attempt<'_> {
         self.locks_tables |= touched.iter().any(|(_, truncate)| truncate.is_some());
         self.locks_tables |= manner == Manner::Rewritten { is_trial: false };
         if has_changes {
-            self.memory.absorb(self.binder, self.trails)?;
+            self.memory.absorb(self.binder, self.trails, Moment::BeforePlanning)?;
+            self.memory.recall(&effects)?;
         }
 
-        if self.writer.begin().await? != self.memory.version {
+        self.is_sequel = work.is_sequel;
+        if !work.is_sequel && self.writer.begin().await? != self.memory.version {
             return Err(Interrupt::Stale);
         }
         if self.locks_tables {
@@ -121,7 +134,7 @@ impl Attempt<'_> {
             }
         }
         self.settle(&mut tables, &barrier, has_changes).await?;
-        Ok(self.conclude(tables.plans, work, progress))
+        Ok(self.conclude(tables.plans, work, progress)?)
     }
 
     fn bind(
@@ -144,7 +157,7 @@ impl Attempt<'_> {
             let mut plan = TablePlan::new(id, history, truncate);
             if let Some(order) = plan.cleared_at() {
                 self.writer.clear(id).await?;
-                history.effects_after(order).into_iter().for_each(|effect| plan.add(effect));
+                history.effects_after(order)?.into_iter().for_each(|effect| plan.add(effect));
             }
             tables.slots[id] = tables.plans.len();
             tables.plans.push(plan);
@@ -205,7 +218,7 @@ impl Attempt<'_> {
             }
         }
         let (Some(error), Some(last)) = (first_error, refused.last()) else { return Ok(()) };
-        if refused.len() == transaction.lcrs.len() {
+        if refused.len() == transaction.lcrs.len() && !work.is_sequel && !work.is_unfinished() {
             return Err(Fault::Refused(error).into());
         }
         let part = Transaction {
@@ -214,8 +227,10 @@ impl Attempt<'_> {
             header: transaction.header.clone(),
             seen: transaction.seen.clone(),
             lcrs: refused,
+            part: Part::WHOLE,
         };
-        work.park.push(Parked { transaction: Rc::new(part), error });
+        let changes = part.lcrs.len() as u64;
+        work.park.push(Parked { transaction: Rc::new(part), changes, error });
         Ok(())
     }
 
@@ -250,13 +265,14 @@ impl Attempt<'_> {
     async fn barrier(&mut self, marker: &Marker, has_changes: bool) -> Result<(), Interrupt> {
         let mark = self.writer.barrier(marker).await?;
         while !self.trails.wait_until_settled(mark).await? {
-            // Capture's lag must not become the application's latency.
-            if self.writer.blocks_others().await? {
+            // Capture's lag must not become the application's latency. But a long transaction that
+            // has come as far as locking tables would never get through otherwise.
+            if !(self.is_sequel && self.locks_tables) && self.writer.blocks_others().await? {
                 return Err(Interrupt::CaptureBehind(mark));
             }
         }
         if has_changes {
-            self.memory.absorb(self.binder, self.trails)?;
+            self.memory.absorb(self.binder, self.trails, Moment::DuringPlan)?;
         }
         Ok(())
     }

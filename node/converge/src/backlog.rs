@@ -3,57 +3,73 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use toklat_protocol::{Clock, Frontiers, Origin, Transaction};
+use toklat_protocol::{Frontiers, Origin, TrailPosition, Transaction};
 
+use crate::scratch::WEIGHT_OF_A_CHANGE;
 use crate::{Fault, Progress, Trails};
-
-/// A batch ends at the first transaction that takes it past this weight. That keeps its locks
-/// short and its memory small: about 25,000 narrow rows, or 12 MiB of wide ones.
-const BATCH_WEIGHT: usize = 12 << 20;
-const WEIGHT_OF_AN_LCR: usize = 400;
 
 #[derive(Debug)]
 struct Queue {
     origin: Origin,
     transactions: VecDeque<(Rc<Transaction>, usize)>,
     weight: usize,
-    read_through: Clock,
+    read: TrailPosition,
+}
+
+impl Queue {
+    fn push(&mut self, transaction: Transaction) {
+        let weight = weigh(&transaction);
+        self.weight += weight;
+        match self.transactions.back_mut() {
+            Some((last, its_weight)) if last.part.is_cut => {
+                Rc::make_mut(last).go_on_with(transaction);
+                *its_weight += weight;
+            }
+            // What follows a heartbeat says all that the heartbeat said.
+            Some(last) if last.0.lcrs.is_empty() => *last = (Rc::new(transaction), weight),
+            _ => self.transactions.push_back((Rc::new(transaction), weight)),
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct Backlog {
     queues: Vec<Queue>,
+    /// A batch ends at the first transaction that takes it past this weight.
+    batch_weight: usize,
 }
 
-fn weigh(transaction: &Transaction) -> usize {
+pub(crate) fn weigh(transaction: &Transaction) -> usize {
     let edits = transaction.lcrs.iter().map(|lcr| &lcr.edit);
     let rows = edits.flat_map(|edit| edit.before().into_iter().chain(edit.after()));
-    transaction.lcrs.len() * WEIGHT_OF_AN_LCR + rows.map(|row| row.as_bytes().len()).sum::<usize>()
+    transaction.lcrs.len() * WEIGHT_OF_A_CHANGE
+        + rows.map(|row| row.as_bytes().len()).sum::<usize>()
 }
 
 impl Backlog {
     pub fn new(peers: &[Origin], progress: &Progress) -> Backlog {
         let queue = |&origin| {
-            let read_through = progress.frontiers.get(origin);
-            Queue { origin, transactions: VecDeque::new(), weight: 0, read_through }
+            let read = progress.frontiers.get(origin).into();
+            Queue { origin, transactions: VecDeque::new(), weight: 0, read }
         };
-        Backlog { queues: peers.iter().map(queue).collect() }
+        Backlog { queues: peers.iter().map(queue).collect(), batch_weight: 0 }
     }
 
-    /// Reads each trail until there is enough of it for a batch.
-    pub fn refill(&mut self, trails: &mut dyn Trails) -> Result<(), Fault> {
+    /// Reads each trail until it has its share of a batch. A transaction stays cut only if it is
+    /// larger than a batch, and then nothing is read after it.
+    pub fn refill(&mut self, trails: &mut dyn Trails, batch_weight: usize) -> Result<(), Fault> {
+        self.batch_weight = batch_weight;
+        let share = (2 * self.batch_weight).div_ceil(self.queues.len() + 1);
+        let wants_more = |queue: &Queue| match queue.transactions.back() {
+            Some((last, weight)) if last.part.is_cut => *weight < self.batch_weight,
+            _ => queue.weight < share,
+        };
         for queue in &mut self.queues {
-            while queue.weight < BATCH_WEIGHT {
-                let transactions = trails.read(queue.origin, queue.read_through)?;
+            while wants_more(queue) {
+                let transactions = trails.read(queue.origin, queue.read)?;
                 let Some(last) = transactions.last() else { break };
-                queue.read_through = last.clock;
-                for transaction in transactions {
-                    // What follows a heartbeat says all that the heartbeat said.
-                    queue.transactions.pop_back_if(|(last, _)| last.lcrs.is_empty());
-                    let weight = weigh(&transaction);
-                    queue.weight += weight;
-                    queue.transactions.push_back((Rc::new(transaction), weight));
-                }
+                queue.read = last.end();
+                transactions.into_iter().for_each(|transaction| queue.push(transaction));
             }
         }
         Ok(())
@@ -65,7 +81,7 @@ impl Backlog {
         let mut frontiers = frontiers.clone();
         let mut taken = vec![0; self.queues.len()];
         let (mut batch, mut count, mut weight) = (Vec::new(), 0, 0);
-        while count < most && weight < BATCH_WEIGHT {
+        while count < most && weight < self.batch_weight {
             let heads = self.queues.iter().zip(&mut taken);
             let ready = heads
                 .filter_map(|(queue, taken)| Some((queue.transactions.get(*taken)?, taken)))
@@ -74,6 +90,11 @@ impl Backlog {
             else {
                 break;
             };
+            if next.part.is_cut {
+                // It is applied alone.
+                batch.extend((count == 0).then(|| next.clone()));
+                break;
+            }
             *taken += 1;
             count += usize::from(!next.lcrs.is_empty());
             weight += its_weight;
@@ -91,6 +112,7 @@ impl Backlog {
             {
                 queue.weight -= weight;
             }
+            queue.read = queue.read.max(frontier.into());
         }
     }
 

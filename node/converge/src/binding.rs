@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use toklat_protocol::{
-    Edit, Equality, Handler, Lcr, OnDelete, Origin, Row, Shape, TableName, Transaction, Value,
+    Edit, Equality, Handler, Lcr, OnDelete, Row, Shape, TableName, Transaction, Value,
 };
 
 use crate::conflict::{Decision, Kept};
@@ -224,7 +224,12 @@ impl Binder {
         if let (Some(problem), Purpose::Apply) = (&binding.misfit, purpose) {
             return Err(mismatch(shape, problem));
         }
-        let order = order_of(transaction.origin, *clock, transaction.header.is_group, index);
+        // In a group the clock alone tells LCRs apart, and must: its parts are parked separately.
+        let sequence = match transaction.header.is_group {
+            true => 0,
+            false => transaction.part.first_lcr + index as u32,
+        };
+        let order = Order { clock: *clock, origin: transaction.origin, sequence };
         let table = &binding.rules.table;
         if matches!(edit, Edit::Truncate) {
             take(table.id, Effect::Truncate(order));
@@ -290,11 +295,6 @@ impl Binder {
         self.bindings.insert(shape.clone(), binding.clone());
         Ok(binding)
     }
-}
-
-/// In a group the clock alone tells LCRs apart, and must: its parts are parked separately.
-fn order_of(origin: Origin, clock: toklat_protocol::Clock, is_group: bool, index: usize) -> Order {
-    Order { clock, origin, sequence: if is_group { 0 } else { index as u32 } }
 }
 
 fn mismatch(shape: &Shape, problem: &str) -> Interrupt {

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 use toklat_protocol::Row;
 
-use crate::history::TableHistory;
 use crate::plan::TablePlan;
 use crate::replay::Change;
+use crate::table_history::TableHistory;
 use crate::{Fault, Guard, TableId, Writer};
 
 /// Rows for one statement, each with the index of its key.

@@ -10,7 +10,7 @@ use crate::conflict::{Collision, Conflict, ConflictKind};
 use crate::memory::stamps;
 use crate::plan::TablePlan;
 use crate::replay::Order;
-use crate::{Commit, ParkedRow, Progress};
+use crate::{Commit, Fault, ParkedRow, Progress};
 
 /// What a commit did.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,24 +23,40 @@ pub struct Report {
     pub merges: BTreeMap<String, u64>,
 }
 
+impl Report {
+    pub(crate) fn add(&mut self, other: Report) {
+        for (origin, (transactions, changes)) in other.applied {
+            let sums = self.applied.entry(origin).or_default();
+            *sums = (sums.0 + transactions, sums.1 + changes);
+        }
+        self.parked += other.parked;
+        other
+            .conflicts
+            .into_iter()
+            .for_each(|(kind, n)| *self.conflicts.entry(kind).or_default() += n);
+        other.merges.into_iter().for_each(|(table, n)| *self.merges.entry(table).or_default() += n);
+    }
+}
+
 impl Attempt<'_> {
     /// Moves memory ahead to the state that the returned commit gives the site.
     pub fn conclude(
-        self,
+        &mut self,
         plans: Vec<TablePlan>,
         work: Work,
         mut progress: Progress,
-    ) -> (Commit, Report) {
+    ) -> Result<(Commit, Report), Fault> {
         let mut report = Report::default();
         let mut commit = Commit::default();
-        let memory = self.memory;
+        let memory = &mut *self.memory;
+        let (is_unfinished, sites) = (work.is_unfinished(), self.sites);
         for transaction in &work.apply {
             let parked: usize = work.park.iter().map(|part| part.transaction.lcrs.len()).sum();
             let (transactions, changes) = report.applied.entry(transaction.origin).or_default();
-            *transactions += 1;
+            *transactions += u64::from(!is_unfinished);
             *changes += (transaction.lcrs.len() - parked) as u64;
         }
-        for stamp in &work.unpark {
+        for stamp in work.unpark.iter().filter(|_| !is_unfinished) {
             if let Some(left) = memory.parked.remove(stamp).filter(|_| work.apply.is_empty()) {
                 progress.discarded.extend(stamps(&left.transaction));
             }
@@ -51,7 +67,7 @@ impl Attempt<'_> {
                 stamp,
                 error: parked.error.clone(),
                 origin_name: name_of(self.sites, stamp.origin),
-                changes: transaction.lcrs.len() as u64,
+                changes: parked.changes,
                 packed: pack_transaction(transaction),
             });
             report.parked += u64::from(!work.pass.is_empty());
@@ -60,7 +76,11 @@ impl Attempt<'_> {
         commit.unpark = work.unpark;
         commit.unpark.retain(|stamp| !memory.parked.contains_key(stamp));
 
-        progress.watermark = memory.watermark(&progress, self.sites);
+        // What the commit will leave below the watermark need not enter history.
+        let horizon = memory.watermark(&progress, sites);
+        // But until then, the parts that follow must still find their place.
+        let open = work.apply.iter().find(|transaction| transaction.part.is_cut);
+        progress.watermark = open.map_or(horizon, |open| horizon.min(open.end().clock));
         progress.absorbed = memory.absorbed;
         progress.discarded.retain(|stamp| stamp.clock > progress.watermark);
         let last_local_change = self.trails.settled().last_change;
@@ -68,8 +88,7 @@ impl Attempt<'_> {
             let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
             let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
             progress.owed_removals.extend(missed.map(|row| table.identify(row.as_bytes())));
-            let (collisions, merges) =
-                plan.finish(history, progress.watermark, &mut memory.base_writes);
+            let (collisions, merges) = plan.finish(history, horizon, &mut memory.base_writes);
             if merges > 0 {
                 report.merges.insert(table.name.to_string(), merges);
             }
@@ -85,15 +104,15 @@ impl Attempt<'_> {
         }
         if progress.watermark > memory.progress.watermark {
             for history in &mut memory.history {
-                history.prune(progress.watermark, &mut memory.base_writes);
+                history.prune(progress.watermark, &mut memory.base_writes)?;
             }
         }
         commit.bases = std::mem::take(&mut memory.base_writes).into_iter().collect();
         commit.progress = progress.to_bytes();
         memory.backlog.advance(&progress.frontiers);
         memory.progress = progress;
-        memory.version += 1;
-        (commit, report)
+        memory.version += u64::from(!is_unfinished);
+        Ok((commit, report))
     }
 }
 

@@ -19,6 +19,10 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub(crate) fn trail_shrank() -> Fault {
+        Fault::Unavailable("a trail was cut back while it was read; it is being fetched".to_owned())
+    }
+
     pub fn superseded(own_epoch: u64, site_epoch: u64) -> Fault {
         Fault::Stopped(format!(
             "the site has been taken over under epoch {site_epoch}, and this node has {own_epoch}; \

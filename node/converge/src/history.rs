@@ -3,15 +3,12 @@
 //! History is a cache of the trails. Only a key's *base*, its row at the watermark, cannot always
 //! be read from them; such bases are stored in the site, and this module says when.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
-use std::rc::Rc;
+use std::collections::{BTreeMap, VecDeque};
 
-use foldhash::HashMap;
 use toklat_protocol::{Clock, Origin};
 
 use crate::BaseId;
-use crate::binding::{Effect, Table};
+use crate::binding::Table;
 use crate::conflict::Collision;
 use crate::key::Key;
 use crate::progress::StoredBase;
@@ -21,21 +18,21 @@ use crate::replay::{Change, Image, Order, Verdict};
 pub(crate) type BaseWrites = BTreeMap<BaseId, Option<Vec<u8>>>;
 
 #[derive(Debug)]
-struct Entry {
-    change: Change,
+pub(crate) struct Entry {
+    pub change: Change,
     /// The row after this change, so that a rewind replays only what follows the newcomer.
-    after: Image,
+    pub after: Image,
     /// The fingerprint of its verdict. A rewind reports a conflict again only if that changes.
-    verdict: u64,
+    pub verdict: u64,
 }
 
 #[derive(Debug)]
 pub(crate) struct KeyHistory {
-    base: Image,
-    /// The base that the site has, or will have after the next commit.
-    stored_base: Option<Image>,
+    pub base: Image,
+    /// The base that the site has, or will have after the next commit, and the change that it is for.
+    stored: Option<Box<(Order, Image)>>,
     /// In order, never empty.
-    entries: VecDeque<Entry>,
+    pub entries: VecDeque<Entry>,
 }
 
 /// What replaying a key with some new changes gives.
@@ -46,7 +43,16 @@ pub(crate) struct Outcome {
     pub merges: u64,
 }
 
+pub(crate) fn base_id(table: &Table, key: &Key, order: Order) -> BaseId {
+    let (clock, origin) = (order.clock.0.to_be_bytes(), order.origin.0.to_be_bytes());
+    table.identify(&[&clock, &origin, &order.sequence.to_be_bytes()[..], key.as_bytes()].concat())
+}
+
 impl KeyHistory {
+    pub fn starting_from(base: Image) -> KeyHistory {
+        KeyHistory { base, stored: None, entries: VecDeque::with_capacity(1) }
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -65,24 +71,66 @@ impl KeyHistory {
         self.entries.partition_point(|e| changes.first().is_none_or(|c| e.change.order < c.order))
     }
 
-    fn insert(&mut self, changes: &[Change]) {
-        let rewound = self.entries.split_off(self.rewind_point(changes));
+    /// Returns whether the first of `changes` is now the first of all.
+    pub fn insert(&mut self, changes: &[Change]) -> bool {
+        let start = self.rewind_point(changes);
+        let rewound = self.entries.split_off(start);
         for (change, _) in interleave(rewound.iter(), changes) {
             let (after, verdict) = change.replay_on(self.row());
             let verdict = verdict.fingerprint(self.row(), &change.rules.table);
             self.entries.push_back(Entry { change: change.clone(), after, verdict });
         }
+        start == 0
+    }
+
+    /// Joins the piece of the key's history that follows this one.
+    pub fn go_on_with(&mut self, mut later: KeyHistory) {
+        // The later piece is the one that grows, as more and more earlier ones are recalled.
+        std::mem::swap(&mut self.entries, &mut later.entries);
+        later.entries.into_iter().rev().for_each(|entry| self.entries.push_front(entry));
+    }
+
+    /// Makes the changes up to `watermark` part of the base. Returns their weight.
+    pub fn fold(&mut self, watermark: Clock) -> usize {
+        let mut weight = 0;
+        while let Some(first) = self.entries.pop_front_if(|e| e.change.order.clock <= watermark) {
+            weight += first.change.weight();
+            self.base = first.after;
+        }
+        weight
+    }
+
+    fn needed_base(&self) -> Option<Box<(Order, Image)>> {
+        let first = self.entries.front().filter(|first| first.change.old != self.base)?;
+        Some(Box::new((first.change.order, self.base.clone())))
     }
 
     /// Keeps the site's copy of the base in step, after the base or the first entry changed.
-    fn store_base(&mut self, table: &Table, key: &Key, writes: &mut BaseWrites) {
-        let is_needed = self.entries.front().is_some_and(|first| first.change.old != self.base);
-        let needed = is_needed.then(|| self.base.clone());
-        if needed != self.stored_base {
-            let body = needed.as_ref().map(|row| StoredBase::encode(&table.columns, row));
-            writes.insert(table.identify(key.as_bytes()), body);
-            self.stored_base = needed;
+    pub fn store_base(&mut self, table: &Table, key: &Key, writes: &mut BaseWrites) {
+        let needed = self.needed_base();
+        if needed != self.stored {
+            self.drop_base(table, key, writes);
+            if let Some((order, row)) = needed.as_deref() {
+                let body = StoredBase::encode(&table.columns, row);
+                writes.insert(base_id(table, key, *order), Some(body));
+            }
+            self.stored = needed;
         }
+    }
+
+    pub fn drop_base(&mut self, table: &Table, key: &Key, writes: &mut BaseWrites) {
+        writes.extend(self.stored_base(table, key).map(|(_, id)| (id, None)));
+        self.stored = None;
+    }
+
+    /// For a piece that comes back from a run, which has kept the site's copy in step.
+    pub fn assume_base_is_stored(&mut self) {
+        self.stored = self.needed_base();
+    }
+
+    /// The stored base, if there is one, with the clock of the change that it is for.
+    pub fn stored_base(&self, table: &Table, key: &Key) -> Option<(Clock, BaseId)> {
+        self.stored.as_deref().map(|(order, _)| (order.clock, base_id(table, key, *order)))
     }
 }
 
@@ -152,130 +200,5 @@ impl Writers {
 
     fn other_than(&self, origin: Origin) -> Option<Origin> {
         self.0.into_iter().flatten().find(|writer| *writer != origin)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct TableHistory {
-    table: Rc<Table>,
-    keys: HashMap<Key, KeyHistory>,
-    /// Each key, at or before its first change, so that pruning visits only what it prunes.
-    due: BinaryHeap<Reverse<(Clock, Key)>>,
-    /// Changes to keyless rows, by order and whether they add. Only a TRUNCATE needs them.
-    keyless: BTreeMap<(Order, bool), Change>,
-    /// The last TRUNCATE. Whatever precedes it no longer matters.
-    truncated: Option<Order>,
-    /// Rises with every change that is taken in.
-    revision: u64,
-}
-
-impl TableHistory {
-    pub fn new(table: Rc<Table>) -> TableHistory {
-        let (keys, due, keyless) = Default::default();
-        TableHistory { table, keys, due, keyless, truncated: None, revision: 0 }
-    }
-
-    pub fn key(&self, key: &Key) -> Option<&KeyHistory> {
-        self.keys.get(key)
-    }
-
-    pub fn truncated(&self) -> Option<Order> {
-        self.truncated
-    }
-
-    pub fn revision(&self) -> u64 {
-        self.revision
-    }
-
-    /// Takes in what the site's rows already hold. A key that is new starts from its old image.
-    pub fn remember(&mut self, effect: Effect, writes: &mut BaseWrites) {
-        match effect {
-            Effect::Truncate(order) => self.truncate(order, writes),
-            Effect::Keyless(change) => self.record_keyless(change),
-            Effect::Keyed(key, change) => {
-                self.record(key, &change.old, std::slice::from_ref(&change), writes);
-            }
-        }
-    }
-
-    /// Starts a key's history from a base that the site has stored.
-    pub fn restore(&mut self, key: Key, base: Image, change: Change, writes: &mut BaseWrites) {
-        let stored_base = Some(base.clone());
-        let history = KeyHistory { base, stored_base, entries: VecDeque::new() };
-        self.keys.insert(key.clone(), history);
-        self.record(key, &None, &[change], writes);
-    }
-
-    /// Slots `changes` into the key's history, which starts from `found` if it has none.
-    pub fn record(&mut self, key: Key, found: &Image, changes: &[Change], writes: &mut BaseWrites) {
-        let Some(first) = changes.first() else { return };
-        self.revision += 1;
-        let history = self.keys.entry(key.clone()).or_insert_with(|| KeyHistory {
-            base: found.clone(),
-            stored_base: None,
-            entries: VecDeque::with_capacity(changes.len()),
-        });
-        let is_first = history.rewind_point(changes) == 0;
-        history.insert(changes);
-        if is_first {
-            history.store_base(&self.table, &key, writes);
-            self.due.push(Reverse((first.order.clock, key)));
-        }
-    }
-
-    pub fn record_keyless(&mut self, change: Change) {
-        self.keyless.insert((change.order, change.new.is_some()), change);
-    }
-
-    /// Forgets every key. The caller records again whatever follows `order`.
-    pub fn truncate(&mut self, order: Order, writes: &mut BaseWrites) {
-        for (key, _) in self.keys.drain().filter(|(_, history)| history.stored_base.is_some()) {
-            writes.insert(self.table.identify(key.as_bytes()), None);
-        }
-        self.due.clear();
-        self.keyless.clear();
-        self.truncated = Some(order);
-        self.revision += 1;
-    }
-
-    /// The changes that a TRUNCATE at `order` leaves standing, in order.
-    pub fn effects_after(&self, order: Order) -> Vec<Effect> {
-        let keyed = self.keys.iter().flat_map(|(key, history)| {
-            history.entries.iter().map(move |entry| (&entry.change, Some(key)))
-        });
-        let mut changes: Vec<_> = keyed.chain(self.keyless.values().map(|c| (c, None))).collect();
-        changes.retain(|(change, _)| change.order > order);
-        changes.sort_by_key(|(change, _)| (change.order, change.new.is_some()));
-        let effect = |(change, key): (&Change, Option<&Key>)| match key {
-            Some(key) => Effect::Keyed(key.clone(), change.clone()),
-            None => Effect::Keyless(change.clone()),
-        };
-        changes.into_iter().map(effect).collect()
-    }
-
-    /// Folds all changes up to `watermark` into their keys' bases.
-    pub fn prune(&mut self, watermark: Clock, writes: &mut BaseWrites) {
-        let is_old = |change: &Change| change.order.clock <= watermark;
-        while self.due.peek().is_some_and(|Reverse((clock, _))| *clock <= watermark) {
-            let Some(Reverse((_, key))) = self.due.pop() else { break };
-            let Some(history) = self.keys.get_mut(&key) else { continue };
-            let old = history.entries.partition_point(|entry| is_old(&entry.change));
-            let Some(last) = history.entries.drain(..old).next_back() else { continue };
-            history.base = last.after;
-            history.store_base(&self.table, &key, writes);
-            match history.entries.front() {
-                Some(first) => self.due.push(Reverse((first.change.order.clock, key))),
-                None => drop(self.keys.remove(&key)),
-            }
-        }
-        while self.keyless.first_key_value().is_some_and(|(_, change)| is_old(change)) {
-            self.keyless.pop_first();
-        }
-        self.truncated.take_if(|order| order.clock <= watermark);
-    }
-
-    /// The number of keys and keyless rows held.
-    pub fn len(&self) -> usize {
-        self.keys.len() + self.keyless.len()
     }
 }

@@ -29,6 +29,11 @@ impl Key {
         (!columns.is_empty()).then(|| Key(SmallVec::from_slice(scratch)))
     }
 
+    /// Takes what [`Key::as_bytes`] gave.
+    pub fn from_bytes(bytes: &[u8]) -> Key {
+        Key(SmallVec::from_slice(bytes))
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

@@ -21,10 +21,15 @@ mod history;
 mod key;
 mod memory;
 mod number;
+mod parts;
 mod plan;
 mod progress;
+mod rebuild;
 mod replay;
+mod run;
+mod scratch;
 mod stamper;
+mod table_history;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -36,6 +41,7 @@ pub use conflict::{Conflict, ConflictKind, Decision, Kept};
 pub use fault::Fault;
 pub use groups::derive_groups;
 pub use progress::{Parked, Progress};
+pub use scratch::{Budget, Scratch, ScratchFile};
 pub use stamper::Stamper;
 pub use undo::undo;
 pub use writer::{

@@ -7,9 +7,10 @@ use toklat_protocol::Clock;
 use crate::TableId;
 use crate::binding::Effect;
 use crate::conflict::{Collision, ConflictKind, Decision, Kept};
-use crate::history::{self, BaseWrites, KeyHistory, Outcome, TableHistory};
+use crate::history::{self, BaseWrites, KeyHistory, Outcome};
 use crate::key::Key;
 use crate::replay::{Change, Image, Order, rows_equivalent};
+use crate::table_history::TableHistory;
 
 #[derive(Debug, Clone)]
 pub(crate) struct KeyPlan {

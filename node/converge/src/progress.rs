@@ -31,11 +31,15 @@ impl Stored for Progress {
 /// A transaction that the database refused.
 #[derive(Debug, Clone)]
 pub struct Parked {
+    /// Of one that is larger than a batch, only the first part: the trails keep the rest, since
+    /// the watermark stays below it.
     pub transaction: Rc<Transaction>,
+    /// The number of LCRs in all of it.
+    pub changes: u64,
     pub error: String,
 }
 
-/// A key's row at the watermark, where the old image of its first later change says otherwise.
+/// The row before a change, where that change's old image says otherwise.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct StoredBase {
     pub columns: Vec<String>,

@@ -12,6 +12,7 @@ use toklat_protocol::{Clock, Handler, OnDelete, Origin, Row, Value};
 use crate::binding::{Group, Rules, Table};
 use crate::conflict::{ConflictKind, Decision, Kept};
 use crate::number::{self, Sum, equivalent};
+use crate::scratch::WEIGHT_OF_A_CHANGE;
 
 /// A row, or its absence.
 pub(crate) type Image = Option<Row>;
@@ -68,6 +69,12 @@ impl Verdict {
 type Cells<'a> = SmallVec<[Value<'a>; 16]>;
 
 impl Change {
+    /// About what it takes in history.
+    pub fn weight(&self) -> usize {
+        let rows = self.old.iter().chain(&self.new);
+        WEIGHT_OF_A_CHANGE + rows.map(|row| row.as_bytes().len()).sum::<usize>()
+    }
+
     pub fn replay_on(&self, row: &Image) -> (Image, Verdict) {
         if *row == self.old {
             return (self.new.clone(), Verdict::Clean);

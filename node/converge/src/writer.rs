@@ -1,7 +1,9 @@
 //! What apply needs from a database and from the trails.
 
 use async_trait::async_trait;
-use toklat_protocol::{Clock, KeyColumn, Marker, Origin, Row, Stamp, TableName, Transaction};
+use toklat_protocol::{
+    Clock, KeyColumn, Marker, Origin, Row, Stamp, TableName, TrailPosition, Transaction,
+};
 
 use crate::{Conflict, Fault};
 
@@ -34,7 +36,7 @@ pub struct ColumnSchema {
 /// An index into the tables of the last [`Snapshot`].
 pub type TableId = usize;
 
-/// Names a stored base: a hash of its table and key.
+/// Names a stored base: a hash of its table, its key and the place of its change.
 pub type BaseId = [u8; 16];
 
 /// A point in a site's log, counted so that later points are never lower.
@@ -49,7 +51,7 @@ pub struct ParkedRow {
     /// For listings: the origin's name, and how many LCRs wait.
     pub origin_name: String,
     pub changes: u64,
-    /// What `pack_transaction` gave.
+    /// What `pack_transaction` gave, for the first part if there are several.
     pub packed: Vec<u8>,
 }
 
@@ -147,6 +149,9 @@ pub trait Writer {
     /// Whether someone may be waiting for this transaction's locks.
     async fn blocks_others(&mut self) -> Result<bool, Fault>;
 
+    /// Writes these records as `commit` would, and leaves the transaction open.
+    async fn stage(&mut self, commit: Commit) -> Result<(), Fault>;
+
     /// Durable on success. After a fault the outcome is unknown.
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault>;
 
@@ -173,8 +178,9 @@ pub struct Settled {
 /// The trails that this node holds, the site's own among them.
 #[async_trait(?Send)]
 pub trait Trails {
-    /// Some of the transactions that directly follow `after`; none if there are none yet.
-    fn read(&mut self, origin: Origin, after: Clock) -> Result<Vec<Transaction>, Fault>;
+    /// Some of the transactions that directly follow `after`; none if there are none yet. The
+    /// last may be cut, and then its rest can be read too.
+    fn read(&mut self, origin: Origin, after: TrailPosition) -> Result<Vec<Transaction>, Fault>;
 
     fn settled(&self) -> Settled;
 

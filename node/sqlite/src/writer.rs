@@ -290,6 +290,10 @@ impl Writer for SqliteWriter {
         Ok(true)
     }
 
+    async fn stage(&mut self, commit: Commit) -> Result<(), Fault> {
+        Ok(self.store(&commit)?)
+    }
+
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
         self.store(&commit)?;
         self.version = progress_version(&self.connection)?;

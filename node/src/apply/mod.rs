@@ -1,18 +1,21 @@
 //! The apply role: drives the [`Applier`], and supplies what it leaves out, which is time.
 
 mod retries;
+mod spill;
 mod trail_reader;
 
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use metrics::counter;
 use tokio::sync::oneshot;
-use toklat_converge::{Applier, Fault, Report, Step};
+use toklat_converge::{Applier, Budget, Fault, Report, Step};
 use toklat_protocol::Stamp;
 
 use retries::Retries;
+use spill::SpillDir;
 use trail_reader::TrailReader;
 
 use crate::admin::api::{RoleState, RoleStatus};
@@ -43,7 +46,9 @@ pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
 async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let origins = node.trails.origins();
     let mut writer = site.database()?.writer().await?;
-    let mut applier = Applier::new(site.origin, origins.clone());
+    let scratch = Rc::new(SpillDir::emptied(node.data_dir.join("spill").join(&site.name))?);
+    let budget = Budget { bytes: memory_share(node), scratch };
+    let mut applier = Applier::new(site.origin, origins.clone(), budget);
     let mut trails = TrailReader::new(node, site);
     let mut inbox = site.errand_inbox.lock().await;
     let (mut growth, mut plans) = (node.trails.watch_growth(), node.control.watch());
@@ -51,6 +56,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let (mut last_contention, mut contended_since) = (None::<Instant>, None);
     loop {
         growth.mark_unchanged();
+        applier.set_memory(memory_share(node));
         trails.obeys_pauses = applier.progress().is_some();
         let step = applier.step(&mut *writer, &mut trails).await?;
         publish(node, site, &applier);
@@ -105,12 +111,18 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     }
 }
 
+fn memory_share(node: &Node) -> usize {
+    let plan = node.control.plan();
+    plan.cluster.memory_budget as usize / plan.sites_on(&node.name).count().max(1)
+}
+
 fn publish(node: &Node, site: &HeldSite, applier: &Applier) {
     let (Some(progress), Some(parked)) = (applier.progress(), applier.parked()) else { return };
     let applied = Some(Applied {
         frontiers: progress.frontiers.clone(),
         parked: parked.len() as u64,
         history_keys: applier.history_size() as u64,
+        spilled_bytes: applier.spilled_bytes(),
     });
     node.trails.learn_watermarks([(site.origin, progress.watermark)]);
     if *site.applied.borrow() != applied {

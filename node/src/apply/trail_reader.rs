@@ -6,10 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use toklat_converge::{Fault, Mark, Settled, Trails};
-use toklat_protocol::{Clock, Origin, Transaction, decode_record};
+use toklat_protocol::{Origin, RecordDecoder, TrailPosition, Transaction};
 use toklat_trail::Reader;
 
-use crate::daemon::{HeldSite, Node, trail_fault};
+use crate::daemon::{HeldSite, HeldTrail, Node, trail_fault};
 
 /// The longest that capture's lag may keep an application waiting for apply's locks.
 const BARRIER_PATIENCE: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ const BARRIER_PATIENCE: Duration = Duration::from_millis(200);
 pub struct TrailReader<'a> {
     node: &'a Node,
     site: &'a HeldSite,
-    readers: BTreeMap<Origin, Reader>,
+    readers: BTreeMap<Origin, Cursor>,
     settled: watch::Receiver<Settled>,
     /// Off while history is rebuilt, which reads only what has been applied before.
     pub obeys_pauses: bool,
@@ -30,26 +30,53 @@ impl<'a> TrailReader<'a> {
     }
 }
 
+struct Cursor {
+    position: TrailPosition,
+    reader: Reader,
+    decoder: RecordDecoder,
+}
+
+impl Cursor {
+    fn at(held: &HeldTrail, position: TrailPosition) -> Cursor {
+        let (reader, decoder) = (held.trail.reader(position.clock), RecordDecoder::new(position));
+        Cursor { position, reader, decoder }
+    }
+
+    fn read(&mut self, held: &HeldTrail) -> Result<Vec<Transaction>, Fault> {
+        loop {
+            let chunk = self.reader.next_chunk().inspect_err(|error| held.report(error));
+            let Some(chunk) = chunk.map_err(trail_fault)? else { return Ok(Vec::new()) };
+            if chunk.index() == 0 {
+                self.decoder = RecordDecoder::new(self.position);
+            }
+            let transactions = self.decoder.feed(&chunk)?;
+            if let Some(last) = transactions.last() {
+                self.position = last.end();
+                return Ok(transactions);
+            }
+        }
+    }
+}
+
 #[async_trait(?Send)]
 impl Trails for TrailReader<'_> {
-    fn read(&mut self, origin: Origin, after: Clock) -> Result<Vec<Transaction>, Fault> {
+    fn read(&mut self, origin: Origin, after: TrailPosition) -> Result<Vec<Transaction>, Fault> {
         let Some(held) = self.node.trails.of(origin) else {
             return Err(Fault::Stopped(format!(
                 "recent changes came from a site ({origin}) that the configuration no longer has; \
                  put it back"
             )));
         };
-        if self.readers.get(&origin).is_none_or(|reader| reader.position() != after) {
-            self.readers.insert(origin, held.trail.reader(after));
+        let cursor = self.readers.entry(origin).or_insert_with(|| Cursor::at(&held, after));
+        if cursor.position != after {
+            *cursor = Cursor::at(&held, after);
         }
-        let record = self.readers.get_mut(&origin).map_or(Ok(None), Reader::next_record);
-        let record = record.inspect_err(|error| held.report(error)).map_err(trail_fault)?;
+        let transactions = cursor.read(&held)?;
         // Checked last, so that nothing that was committed after the pause gets through.
-        if self.obeys_pauses && self.node.control.plan().is_link_paused(&held.site, &self.site.name)
-        {
-            return Ok(Vec::new());
-        }
-        Ok(record.map(|record| decode_record(&record, after)).transpose()?.unwrap_or_default())
+        let is_paused = self.obeys_pauses
+            && after.lcrs == 0
+            && self.node.control.plan().is_link_paused(&held.site, &self.site.name);
+        Ok(if is_paused { Vec::new() } else { transactions })
     }
 
     fn settled(&self) -> Settled {

@@ -63,6 +63,7 @@ pub struct Applied {
     pub frontiers: Frontiers,
     pub parked: u64,
     pub history_keys: u64,
+    pub spilled_bytes: u64,
 }
 
 impl HeldSite {

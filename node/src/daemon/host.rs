@@ -91,12 +91,21 @@ pub async fn try_site(node: &Node, site: &str) -> Result<(), String> {
     }
     let plan = node.control.plan();
     let database = open_site(node, &plan, site, None).map_err(|fault| fault.to_string())?;
+    let is_chosen = |entry: &toklat_cluster_config::Site| {
+        entry.node == node.name || entry.capture_on.contains(&node.name)
+    };
+    let is_new = node.trails.of_site(site).is_none_or(|held| held.trail.extent().written.is_none());
+    // Seen from another host, the same URL can lead to another database.
+    let may_set_up = is_new && plan.cluster.site(site).is_some_and(is_chosen);
     let trial = async move || {
         let examined = sites::examine(&*database, &plan.cluster);
         let examined = tokio::time::timeout(TRIAL_TIMEOUT, examined).await;
         let examined = examined.map_err(|_| "the database does not answer".to_owned())?;
-        let findings = examined.map_err(|fault| fault.to_string())?.0.findings;
-        let blocker = findings.iter().find(|finding| finding.severity == Severity::Blocker);
+        let (survey, _) = examined.map_err(|fault| fault.to_string())?;
+        if !survey.is_set_up && !may_set_up {
+            return Err("the database that its URL leads to from there is not set up".to_owned());
+        }
+        let blocker = survey.findings.iter().find(|finding| finding.severity == Severity::Blocker);
         blocker.map_or(Ok(()), |finding| Err(finding.to_string()))
     };
     let tried = tokio::task::spawn_blocking(move || role::block_on(trial())).await;

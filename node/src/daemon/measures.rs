@@ -32,6 +32,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("toklat_link_lag_seconds", "Age of the oldest change that has arrived and is not applied"),
     ("toklat_parked_transactions", "Transactions in the error queue"),
     ("toklat_history_keys", "Keys whose recent changes apply holds in memory"),
+    ("toklat_spilled_bytes", "History that did not fit memory_budget, and is on disk"),
     ("toklat_trail_bytes", "Size of this node's copy of a site's trail"),
     ("toklat_trail_limit_bytes", "The size of all its trails at which a node stops capture"),
     ("toklat_short_of_copies", "1 while fewer than trail_copies nodes take the site's changes"),
@@ -97,6 +98,7 @@ fn measure_site(node: &Node, site: &HeldSite) {
     if let Some(applied) = site.applied.borrow().clone() {
         gauge!("toklat_parked_transactions", "site" => name()).set(applied.parked as f64);
         gauge!("toklat_history_keys", "site" => name()).set(applied.history_keys as f64);
+        gauge!("toklat_spilled_bytes", "site" => name()).set(applied.spilled_bytes as f64);
     }
     for (link, frontier) in status::links_into(node, site) {
         let labels = [("origin", link.from.clone()), ("site", link.to)];

@@ -14,6 +14,7 @@ pub mod role;
 mod trails;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -40,6 +41,7 @@ pub struct Node {
     pub name: String,
     /// This node's own file, which supplies paths and secrets. In all else the plan rules.
     pub file: watch::Sender<Arc<ConfigFile>>,
+    pub data_dir: PathBuf,
     pub control: Control,
     pub peers: Arc<Peers>,
     pub routes: Routes,
@@ -101,8 +103,7 @@ async fn serve(config: ConfigFile, name: &str) -> Result<(), Failure> {
     tokio::spawn(membership::watch_own_files(node.clone(), endpoint.clone(), credentials));
     tokio::spawn(retention::keep_purging(node.clone()));
     let stop = CancellationToken::new();
-    let mut placement =
-        tokio::spawn(placement::run(node.clone(), data_dir.path.clone(), stop.clone()));
+    let mut placement = tokio::spawn(placement::run(node.clone(), stop.clone()));
     tracing::info!(node = name, peer = own.peer, "started");
 
     tokio::select! {
@@ -133,6 +134,7 @@ async fn assemble(
     let node = Arc::new(Node {
         name: name.to_owned(),
         file: watch::Sender::new(config.into()),
+        data_dir: data_dir.path.clone(),
         control,
         routes: Routes::new(name, peers.clone()),
         peers,

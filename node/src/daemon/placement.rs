@@ -1,6 +1,5 @@
 //! Does what the plan says about each site: runs its roles here, or follows its trail.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -22,15 +21,12 @@ struct Tenure {
 }
 
 /// Ends after `stop`, when all roles have.
-pub async fn run(
-    node: Arc<Node>,
-    data_dir: PathBuf,
-    stop: CancellationToken,
-) -> Result<(), Failure> {
+pub async fn run(node: Arc<Node>, stop: CancellationToken) -> Result<(), Failure> {
     let mut plans = node.control.watch();
     let formed = async { plans.wait_for(|plan| plan.config_version > 0).await.map(|p| p.clone()) };
     let Some(Ok(plan)) = stop.run_until_cancelled(formed).await else { return Ok(()) };
-    let sites = plan.cluster.sites.iter().map(|s| (s.name.clone(), trail_dir(&data_dir, &s.name)));
+    let sites =
+        plan.cluster.sites.iter().map(|s| (s.name.clone(), trail_dir(&node.data_dir, &s.name)));
     block_in_place(|| node.trails.open(&node.name, sites.collect(), plan.cluster.trail_limit))?;
     let tasks = node.trails.all().into_iter().map(|trail| {
         tokio::spawn(trail.clone().keep_synced());

@@ -33,7 +33,14 @@ fn transactions() -> Vec<Transaction> {
         let (position, commit_time) = (LogPosition(id * 2), Clock(19));
         let tag = tag.map(str::to_owned);
         let header = TransactionHeader { id, position, commit_time, tag, is_group };
-        Transaction { origin: ORIGIN, clock: Clock(clock), header, seen: frontiers().into(), lcrs }
+        Transaction {
+            origin: ORIGIN,
+            clock: Clock(clock),
+            header,
+            seen: frontiers().into(),
+            lcrs,
+            part: toklat_protocol::Part::WHOLE,
+        }
     };
     let group = vec![
         lcr(30, Edit::Update { old: key(1), new: key(2) }),

@@ -23,9 +23,10 @@ use toklat_protocol::{
 use crate::binding::{Binder, Effect, Purpose};
 use crate::conclusion::describe;
 use crate::fault::Interrupt;
-use crate::history::{BaseWrites, TableHistory};
+use crate::history::BaseWrites;
 use crate::plan::TablePlan;
 use crate::replay::Image;
+use crate::table_history::TableHistory;
 use crate::{ColumnSchema, Conflict, Fault, TableSchema};
 
 const SITES: [&str; 3] = ["east", "west", "north"];
@@ -115,7 +116,14 @@ impl Story {
         };
         let lcrs = vec![Lcr { clock, shape: Arc::new(self.shape.clone()), edit }];
         let (header, seen) = (TransactionHeader::default(), Arc::new(Frontiers::default()));
-        let transaction = Rc::new(Transaction { origin, clock, header, seen, lcrs });
+        let transaction = Rc::new(Transaction {
+            origin,
+            clock,
+            header,
+            seen,
+            lcrs,
+            part: toklat_protocol::Part::WHOLE,
+        });
         let effects = self.bind(&transaction)?;
         let truncate = effects.iter().find_map(|effect| match effect {
             Effect::Truncate(order) => Some(*order),

@@ -255,8 +255,12 @@ impl Writer for PostgresWriter {
         self.link.blocks_others().await
     }
 
+    async fn stage(&mut self, commit: Commit) -> Result<(), Fault> {
+        self.records.write_then(&self.link.client, &commit, "").await
+    }
+
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
-        self.records.commit(&self.link.client, &commit).await?;
+        self.records.write_then(&self.link.client, &commit, "COMMIT").await?;
         self.is_open = false;
         Ok(())
     }

@@ -54,8 +54,13 @@ impl Records {
         Ok(Records { progress, drop_bases, put_bases, unpark, park, log_conflicts, is_unicode })
     }
 
-    /// Writes the records and commits, in one round trip. After an error, COMMIT rolls back.
-    pub async fn commit(&self, client: &Client, commit: &Commit) -> Result<(), Fault> {
+    /// Writes the records and runs `last`, in one round trip. After an error, COMMIT rolls back.
+    pub async fn write_then(
+        &self,
+        client: &Client,
+        commit: &Commit,
+        last: &str,
+    ) -> Result<(), Fault> {
         let writes = self.writes(commit);
         let mut requests = Vec::new();
         for (statement, parameters) in &writes {
@@ -73,7 +78,7 @@ impl Records {
             }
             outcome
         };
-        let (written, committed) = tokio::join!(answers, client.batch_execute("COMMIT"));
+        let (written, committed) = tokio::join!(answers, client.batch_execute(last));
         written.and(committed).map_err(fault)
     }
 
