@@ -142,7 +142,8 @@ async fn settle(
     let (plan, deadline) = (node.control.plan(), Instant::now() + SETTLING_TIMEOUT);
     let config_version = plan.config_version;
     let is_in_place = &is_in_place;
-    let sites = plan.cluster.sites.iter().filter(|site| is_concerned(site)).map(|site| async move {
+    let concerned = plan.cluster.sites.iter().filter(|site| is_concerned(site));
+    let sites = concerned.map(|site| async move {
         let mut obstacle = format!("the roles of site {} have not moved yet", site.name);
         while Instant::now() < deadline {
             if is_in_place(&node.control.plan(), &site.name) {
