@@ -15,5 +15,6 @@ pub use cluster::Cluster;
 pub use command::{Outcome, toklat};
 pub use network::Network;
 pub use node::Node;
+pub use session::{Session, SessionError};
 pub use site::{Engine, Site};
 pub use waiting::{PATIENCE, eventually, within};

@@ -153,7 +153,7 @@ impl Node {
     }
 
     #[track_caller]
-    fn id(&self) -> u32 {
+    pub fn id(&self) -> u32 {
         self.process().as_ref().expect("the node is started").node.id()
     }
 

@@ -1,0 +1,62 @@
+//! The list of scenarios.
+
+mod catch_up;
+mod live;
+mod size;
+mod sqlite;
+mod wan;
+
+use crate::plan::Plan;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Scenario {
+    /// Catch-up on 100,000 pgbench transactions, and the bytes sent
+    Oltp,
+    /// Catch-up on 1,000 transactions of 1,000 inserts
+    Bulk,
+    /// Catch-up on 300,000 updates, each to another row
+    Spread,
+    /// The delay from commit to visible, under 500 transactions a second
+    Lag,
+    /// Two sites catch up on updates that share one row in ten
+    Conflicts,
+    /// pgbench's throughput at a replicated site
+    Source,
+    /// pgbench's latency while a peer writes to the same rows
+    Contention,
+    /// Memory and CPU with nothing to do
+    Idle,
+    /// Catch-up and lag with 100 ms round trips and 1% loss
+    Wan,
+    /// Clusters of 5 and 10 sites that all write
+    Sites,
+    /// What the triggers cost a writer, and catch-up
+    Sqlite,
+    /// One transaction of 10 million rows
+    Giant,
+    /// Backlogs of 1 and 10 million inserts
+    Backlog,
+    /// One of three sites misses 1 and 10 million changes
+    Away,
+}
+
+impl Scenario {
+    pub fn run(self, plan: &Plan) {
+        match self {
+            Scenario::Oltp => catch_up::oltp(plan),
+            Scenario::Bulk => catch_up::bulk(plan),
+            Scenario::Spread => catch_up::spread(plan),
+            Scenario::Lag => live::lag(plan),
+            Scenario::Conflicts => catch_up::conflicts(plan),
+            Scenario::Source => live::source(plan),
+            Scenario::Contention => live::contention(plan),
+            Scenario::Idle => live::idle(plan),
+            Scenario::Wan => wan::wan(plan),
+            Scenario::Sites => sqlite::many_sites(plan),
+            Scenario::Sqlite => sqlite::triggers_and_catch_up(plan),
+            Scenario::Giant => size::giant(plan),
+            Scenario::Backlog => size::backlog(plan),
+            Scenario::Away => size::away(plan),
+        }
+    }
+}
