@@ -10,6 +10,7 @@ mod conflicts;
 mod error_queue;
 mod flow;
 mod handlers;
+mod memory;
 mod monitoring;
 mod pgbench;
 mod rows;
