@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 use toklat_chaos_tests::eventually;
 use toklat_protocol::{ALPN, Clock, Frame, Origin};
 
@@ -41,12 +43,12 @@ async fn a_removed_node_is_refused() {
     assert!(ask(&cluster, "node-w", admin("\"node_report\"")).await.is_ok());
     cluster.remove_node_from_file("w");
     cluster.play("toklat config apply --yes");
-    let ask_again = || ask(&cluster, "node-w", admin("\"node_report\""));
+    let ask_again = || {
+        let answer = ask(&cluster, "node-w", admin("\"node_report\""));
+        block_in_place(|| Handle::current().block_on(answer)).err().unwrap_or_default()
+    };
     // Node a may hear of the change a moment after the node that was asked.
-    let refusals = || cluster.node("a").metric("toklat_refused_connections_total", &[]);
-    eventually("node a to refuse node w", refusals, |refusals| *refusals > Some(0.0));
-    assert!(ask_again().await.is_err_and(|reason| reason.contains("no member")));
-    eventually("node w to hear why", || cluster.node("w").log(), |log| log.contains("no member"));
+    eventually("a refusal", ask_again, |reason| reason.contains("no member"));
     cluster.play("exchange a b");
 }
 

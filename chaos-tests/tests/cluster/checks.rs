@@ -28,8 +28,7 @@ fn unlimited_wal_and_a_node_that_cannot_reach_a_site_are_named(line_up: LineUp) 
     let healthy = check(&cluster).says("max_slot_wal_keep_size");
     assert!(!healthy.mentions("could not run"), "{healthy:?}");
 
-    cluster.play("stop w");
-    check(&cluster).says("site a was not tried from node w");
+    cluster.play("stop w\nawait exit 0 check => site a was not tried from node w");
     let text = fs::read_to_string(cluster.folder().join("cluster.toml")).expect("it is there");
     let own_file = cluster.folder().join("w.toml");
     fs::write(&own_file, text.replace(&with_password, url)).expect("the folder is ours");
