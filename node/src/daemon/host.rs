@@ -49,9 +49,7 @@ impl Host for NodeHost {
         let Some(node) = self.0.get() else { return BTreeMap::new() };
         let disk = node.trails.disk_problem().map(|_| Trouble::CannotStore);
         let sites = node.sites().into_iter();
-        sites
-            .filter_map(|site| Some((site.name.clone(), disk.clone().or(site.trouble())?)))
-            .collect()
+        sites.filter_map(|site| Some((site.name.clone(), disk.or(site.trouble())?))).collect()
     }
 }
 
