@@ -115,10 +115,8 @@ fn a_data_directory_of_a_namesake_cluster_is_refused() {
     let cluster = running(TWO_FILES, &["w"]);
     cluster.play("stop a\nwipe a");
     fs::rename(namesake.node("a").data_dir(), cluster.node("a").data_dir()).expect("both are ours");
-    cluster.play("start a");
-    let is_refused = |log: &String| log.contains("belong to different clusters");
-    eventually("node b to be refused a's trail", || cluster.node("b").log(), is_refused);
-    cluster.play("kill a\nwipe a\nheal\nexchange a b\nall: select id from t order by id => 1; 2");
+    cluster.play("exit 2 node a => another cluster of the same name");
+    cluster.play("wipe a\nheal\nexchange a b\nall: select id from t order by id => 1; 2");
 }
 
 #[test]

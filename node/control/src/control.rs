@@ -48,6 +48,8 @@ pub struct ControlStatus {
     /// A node that lost its Raft files is both a voter and a learner until it has its vote back.
     pub learners: Vec<String>,
     pub problem: Option<String>,
+    /// This node has no quorum, and a node of another cluster that answers in its peers' name has.
+    pub is_misplaced: bool,
 }
 
 /// Runs until [`Control::shutdown`].
@@ -155,6 +157,7 @@ impl Control {
             }
         }
         ControlStatus {
+            is_misplaced: own.leader.is_none() && self.meets_a_working_cluster(&own),
             has_quorum: own.leader.is_some(),
             term: own.raft.as_ref().map_or(0, |raft| raft.term),
             voters: voters.into_iter().collect(),
@@ -162,6 +165,11 @@ impl Control {
             problem: self.problem(&own),
             leader: own.leader,
         }
+    }
+
+    fn meets_a_working_cluster(&self, own: &Card) -> bool {
+        let view = self.0.view();
+        view.peers.cards(view.now).any(|(_, card)| card.is_foreign_to(own) && card.leader.is_some())
     }
 
     fn problem(&self, own: &Card) -> Option<String> {

@@ -7,8 +7,10 @@ use tokio::task::block_in_place;
 use toklat_cluster_config::ConfigFile;
 
 use super::Node;
+use crate::failure::Failure;
 use crate::net::{Credentials, Endpoint, Holder};
 
+const STANDING_INTERVAL: Duration = Duration::from_secs(1);
 const FILE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn follow_members(node: Arc<Node>) {
@@ -37,6 +39,26 @@ pub async fn follow_members(node: Arc<Node>) {
             _ = plans.changed() => {}
             _ = files.changed() => {}
         }
+    }
+}
+
+/// Logs what keeps this node out of the cluster. Ends if its data directory is another cluster's.
+pub async fn watch_standing(node: &Node) -> Failure {
+    let mut last_problem = None;
+    loop {
+        tokio::time::sleep(STANDING_INTERVAL).await;
+        let status = node.control.status();
+        if status.is_misplaced {
+            return Failure::Usage(format!(
+                "{} belongs to another cluster of the same name; give this node an empty `data_dir`",
+                node.data_dir.display()
+            ));
+        } else if let Some(problem) =
+            status.problem.as_ref().filter(|_| status.problem != last_problem)
+        {
+            tracing::warn!("{problem}");
+        }
+        last_problem = status.problem;
     }
 }
 
@@ -74,7 +96,7 @@ pub async fn watch_own_files(node: Arc<Node>, endpoint: Endpoint, mut in_use: Cr
                 tracing::info!("the renewed certificates are in use");
                 in_use = found;
             }
-            Ok::<_, crate::failure::Failure>(())
+            Ok::<_, Failure>(())
         });
         let problem = renewal.err();
         if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {

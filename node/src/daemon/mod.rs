@@ -109,6 +109,7 @@ async fn serve(config: ConfigFile, name: &str) -> Result<(), Failure> {
     tokio::select! {
         () = stop_signal => tracing::info!("stopping"),
         Ok(Err(failure)) = &mut placement => return Err(failure),
+        failure = membership::watch_standing(&node) => return Err(failure),
     }
     stop.cancel();
     let ended = async { tokio::join!(placement, node.control.shutdown()) };

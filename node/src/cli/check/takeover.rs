@@ -10,7 +10,7 @@ use crate::admin::api::{AdminError, Config, Request};
 use crate::admin::client::Client;
 
 /// `check` is mostly run before any node is, and should not keep the operator waiting for that.
-const CONTACT_TIMEOUT: Duration = Duration::from_millis(700);
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn quorum(cluster: &Cluster) -> Option<Finding> {
     let voters = voters_of(cluster);
