@@ -147,6 +147,7 @@ impl Control {
     pub fn status(&self) -> ControlStatus {
         let own = self.0.card();
         let (mut voters, mut learners) = (BTreeSet::new(), BTreeSet::new());
+        let (name, mut has_lost_its_vote) = (&self.0.name, false);
         if let Some(running) = self.0.running() {
             let members = running.raft.server_metrics().borrow().membership_config.clone();
             // While the voters change there are two sets, and the new ones do not count yet.
@@ -154,6 +155,8 @@ impl Control {
             for (id, node) in members.nodes() {
                 let votes = sitting.is_some_and(|voters| voters.contains(id));
                 if votes { &mut voters } else { &mut learners }.insert(node.name.clone());
+                let is_another = own.raft.as_ref().is_some_and(|raft| raft.id != *id);
+                has_lost_its_vote |= votes && node.name == *name && is_another;
             }
         }
         ControlStatus {
@@ -162,7 +165,10 @@ impl Control {
             term: own.raft.as_ref().map_or(0, |raft| raft.term),
             voters: voters.into_iter().collect(),
             learners: learners.into_iter().collect(),
-            problem: self.problem(&own),
+            // The other nodes still count its name among the voters.
+            problem: self.problem(&own).or(has_lost_its_vote.then(|| {
+                format!("{name} lost its files and does not vote yet; keep the other voters up")
+            })),
             leader: own.leader,
         }
     }
