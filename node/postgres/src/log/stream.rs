@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use futures_util::FutureExt;
 use postgres_protocol::message::backend::{Header, Message};
 use tokio::io::{AsyncReadExt, ReadHalf};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use toklat_converge::Fault;
 use toklat_protocol::Clock;
 
@@ -19,7 +19,7 @@ use crate::fault::{ServerError, lost_connection};
 
 /// The walsender has to wake a waiting reader for every row. While we are behind, pauses between
 /// reads spare both sides that. The size of the socket's buffer is best left to the system.
-const GULP_PAUSE: Duration = Duration::from_millis(2);
+const GULP_PAUSE: Duration = Duration::from_millis(4);
 const GULP_BYTES: usize = 1 << 20;
 const HEADER_BYTES: usize = 5;
 
@@ -77,12 +77,12 @@ impl Stream {
         }
     }
 
-    /// Lets the server fill the socket.
+    /// Lets the server fill the socket. The thread itself sleeps: a timer would leave it listening
+    /// to the socket, and the server would still wake it for every row.
     pub async fn pause(&self) {
-        let until = self.last_read + GULP_PAUSE;
-        if until > Instant::now() {
-            sleep_until(until).await;
-        }
+        std::thread::sleep(GULP_PAUSE.saturating_sub(self.last_read.elapsed()));
+        // So that the runtime notices what has arrived meanwhile.
+        tokio::task::yield_now().await;
     }
 
     /// Takes what has arrived, after waiting until `deadline` for it, if there is one.
