@@ -112,3 +112,27 @@ proptest! {
         prop_assert_eq!(Marker::from_bytes(&marker.to_bytes())?, marker);
     }
 }
+
+#[test]
+fn a_long_transaction_is_read_in_parts_from_any_of_its_lcrs() {
+    let mut whole = transactions().remove(0);
+    let lcr = |number: usize| {
+        let new = row(Value::Binary(&number.to_le_bytes().repeat(1000)));
+        Lcr { edit: Edit::Insert { new }, ..whole.lcrs[0].clone() }
+    };
+    whole.lcrs = (0..400).map(lcr).collect();
+    let chunks = encode(10, std::slice::from_ref(&whole));
+    for skipped in [0, 1, 130, 131, 399] {
+        let start = toklat_protocol::TrailPosition { clock: whole.clock.previous(), lcrs: skipped };
+        let mut decoder = toklat_protocol::RecordDecoder::new(start);
+        let mut next = skipped as usize;
+        for part in chunks.iter().flat_map(|chunk| decoder.feed(chunk).unwrap()) {
+            assert_eq!(part.part.first_lcr as usize, next);
+            assert!((1..=140).contains(&part.lcrs.len()), "a part is about one chunk");
+            assert!(part.lcrs == whole.lcrs[next..next + part.lcrs.len()]);
+            next += part.lcrs.len();
+            assert_eq!(part.part.is_cut, next < 400);
+        }
+        assert_eq!(next, 400);
+    }
+}

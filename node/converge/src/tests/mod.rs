@@ -160,7 +160,7 @@ impl Story {
 
     /// The watermark passes all that has happened.
     fn forget(&mut self) -> &mut Story {
-        self.history.prune(Clock(u64::MAX), &mut BaseWrites::new());
+        self.history.prune(Clock(u64::MAX), &mut BaseWrites::new()).unwrap();
         self
     }
 
