@@ -74,7 +74,6 @@ async fn a_bad_frame_closes_its_own_connection_only() {
         (with_length(&[0xee, 1, 2]), "corrupt"),
         // A chunk whose checksum is wrong.
         (with_length(&[2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]), "corrupt"),
-        (with_length(&Frame::Admin("{".into()).encode()), "not understood"),
     ];
     for (bytes, reason) in &cases {
         let connection = connect(&cluster, Some("node-b")).await.expect("a node is let in");
@@ -83,6 +82,9 @@ async fn a_bad_frame_closes_its_own_connection_only() {
         assert!(ending.contains(reason), "{bytes:?} ended with: {ending}");
     }
 
+    // A request in sound frames may only be from a later release.
+    let unknown = exchange(&bystander, &with_length(&Frame::Admin("{".into()).encode())).await;
+    assert!(unknown.is_some_and(|answer| answer.contains("does not understand")));
     assert!(status(&bystander).await.is_some_and(|answer| answer.contains("sites")));
     cluster.tell("a: delete from t where id = 1\nsync\nall: select id from t => 2");
     let violations = cluster.node("a").metric("toklat_protocol_violations_total", &[]);

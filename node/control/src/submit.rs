@@ -86,7 +86,7 @@ impl Member {
     async fn while_there_is_hope<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let leaderless = async {
             sleep(LEADERLESS_LIMIT).await;
-            while self.card().leader.is_some() {
+            while self.card().leader.is_some() || self.can_elect() {
                 sleep(RETRY_GAP).await;
             }
         };
@@ -94,6 +94,14 @@ impl Member {
             outcome = work => Some(outcome),
             _ = timeout(SUBMIT_LIMIT, leaderless) => None,
         }
+    }
+
+    /// Most voters answer, so a missing leader is only an election that is under way.
+    fn can_elect(&self) -> bool {
+        let Some(running) = self.running() else { return false };
+        let members = running.raft.metrics().borrow().membership_config.clone();
+        let live = self.live_members(&self.card()).into_values().collect();
+        is_quorum(members.membership().get_joint_config(), &live)
     }
 
     async fn leader_replaced(&self, leader: &str) {

@@ -104,6 +104,9 @@ pub enum AdminError {
     /// The node knows no cluster yet, and has done nothing. Another may answer.
     #[error("{0}")]
     Unjoined(String),
+    /// The node cannot commit a change. It may be cut off from others that can.
+    #[error("{0}")]
+    NoQuorum(String),
     #[error("{0}")]
     Failed(String),
 }

@@ -17,6 +17,8 @@ use crate::net::{Channel, Credentials, Endpoint, Holder, LinkError, open_stream}
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the others get to answer, once a node without a quorum has.
 const QUORUM_PATIENCE: Duration = Duration::from_millis(400);
+/// How long the others get to finish an election, once a node has given up on a change.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Client {
     endpoint: Endpoint,
@@ -33,12 +35,13 @@ impl Client {
         Ok(Client { endpoint, nodes: config.cluster.nodes.clone(), connection: None })
     }
 
-    /// Passes over nodes that have not joined the cluster, such as one that is about to be added.
+    /// Passes over nodes that have not joined the cluster, such as one that is about to be added,
+    /// and over those that turn out to be cut off from the quorum.
     pub async fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, AdminError> {
-        let mut unjoined = Vec::new();
+        let mut passed_over = Vec::new();
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.connect(&unjoined).await?,
+            None => self.connect(&passed_over).await?,
         };
         loop {
             let answer = exchange(&connection.1, request).await.map_err(|error| {
@@ -46,9 +49,15 @@ impl Client {
             })?;
             match decode_answer(&answer) {
                 Err(AdminError::Unjoined(reason)) => {
-                    unjoined.push(connection.0);
-                    let next = self.connect(&unjoined).await;
+                    passed_over.push(connection.0);
+                    let next = self.connect(&passed_over).await;
                     connection = next.map_err(|_| AdminError::Unavailable(reason))?;
+                }
+                Err(AdminError::NoQuorum(reason)) => {
+                    passed_over.push(connection.0);
+                    let next =
+                        timeout(ELECTION_PATIENCE, self.connect_to_quorum(&passed_over)).await;
+                    connection = next.ok().flatten().ok_or(AdminError::NoQuorum(reason))?;
                 }
                 answer => {
                     self.connection = Some(connection);
@@ -90,6 +99,19 @@ impl Client {
         }
         let (problems, advice) = (problems.join("; "), "start one with `toklat node NAME`");
         Err(AdminError::Unavailable(format!("no node answers ({problems}); {advice}")))
+    }
+
+    /// Waits until one of these nodes has a quorum. `None` if none of them answers.
+    async fn connect_to_quorum(&self, except: &[String]) -> Option<(String, quinn::Connection)> {
+        let await_quorum = async |node| loop {
+            if let (found, true) = self.greet(node).await.ok()? {
+                return Some(found);
+            }
+            tokio::time::sleep(QUORUM_PATIENCE / 2).await;
+        };
+        let nodes = self.nodes.iter().filter(|node| !except.contains(&node.name));
+        let attempts: FuturesUnordered<_> = nodes.map(&await_quorum).collect();
+        attempts.filter_map(ready).next().await
     }
 
     /// Connects, and asks whether the node has a quorum.

@@ -22,7 +22,10 @@ const POLL: Duration = Duration::from_millis(50);
 
 impl From<ControlError> for AdminError {
     fn from(error: ControlError) -> AdminError {
-        AdminError::Failed(error.to_string())
+        match error {
+            ControlError::NoQuorum(_) => AdminError::NoQuorum(error.to_string()),
+            _ => AdminError::Failed(error.to_string()),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ impl From<AdminError> for Failure {
             AdminError::Invalid(message) => Failure::Usage(message),
             AdminError::Unavailable(message)
             | AdminError::Unjoined(message)
+            | AdminError::NoQuorum(message)
             | AdminError::Failed(message) => Failure::Failed(message),
         }
     }

@@ -15,8 +15,11 @@ fn it_plans_and_changes_nothing() {
 
     folder.run("certs", 0);
     let reports = folder.json("check --site west");
-    assert_eq!(reports.as_array().unwrap().len(), 1);
+    assert_eq!(reports.as_array().unwrap().len(), 2);
     assert_eq!(reports[0]["site"], "west");
+    let of_the_cluster = reports[1]["findings"].as_array().unwrap();
+    assert_eq!(of_the_cluster.len(), 1);
+    assert_has(of_the_cluster[0]["problem"].as_str().unwrap(), &["costs the quorum"]);
 }
 
 #[test]
