@@ -148,6 +148,7 @@ impl Control {
         let own = self.0.card();
         let (mut voters, mut learners) = (BTreeSet::new(), BTreeSet::new());
         let (name, mut has_lost_its_vote) = (&self.0.name, false);
+        let mut is_member = false;
         if let Some(running) = self.0.running() {
             let members = running.raft.server_metrics().borrow().membership_config.clone();
             // While the voters change there are two sets, and the new ones do not count yet.
@@ -157,6 +158,7 @@ impl Control {
                 if votes { &mut voters } else { &mut learners }.insert(node.name.clone());
                 let is_another = own.raft.as_ref().is_some_and(|raft| raft.id != *id);
                 has_lost_its_vote |= votes && node.name == *name && is_another;
+                is_member |= own.raft.as_ref().is_some_and(|raft| raft.id == *id);
             }
         }
         ControlStatus {
@@ -166,8 +168,8 @@ impl Control {
             voters: voters.into_iter().collect(),
             learners: learners.into_iter().collect(),
             // The other nodes still count its name among the voters.
-            problem: self.problem(&own).or(has_lost_its_vote.then(|| {
-                format!("{name} lost its files and does not vote yet; keep the other voters up")
+            problem: self.problem(&own).or((has_lost_its_vote || !is_member).then(|| {
+                format!("{name} is still joining, and does not vote yet; keep the other voters up")
             })),
             leader: own.leader,
         }
