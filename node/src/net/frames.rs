@@ -25,7 +25,7 @@ impl LinkError {
 
     /// Closes the connection if this is a violation.
     pub fn enforce(&self, connection: &Connection) {
-        if let LinkError::Violation(what) = self {
+        if let (LinkError::Violation(what), None) = (self, connection.close_reason()) {
             tracing::warn!(peer = %connection.remote_address(), "closing the connection: {self}");
             metrics::counter!("toklat_protocol_violations_total").increment(1);
             connection.close(VarInt::from_u32(1), what.as_bytes());
@@ -35,23 +35,32 @@ impl LinkError {
 
 pub struct FrameSender(SendStream);
 
-pub struct FrameReceiver(FramedRead<RecvStream, LengthDelimitedCodec>);
+pub struct FrameReceiver {
+    frames: FramedRead<RecvStream, LengthDelimitedCodec>,
+    connection: Connection,
+}
 
 pub async fn open_stream(
     connection: &Connection,
 ) -> Result<(FrameSender, FrameReceiver), LinkError> {
-    connection.open_bi().await.map(framed).map_err(LinkError::broken)
+    connection.open_bi().await.map(|stream| framed(connection, stream)).map_err(LinkError::broken)
 }
 
 pub async fn accept_stream(
     connection: &Connection,
 ) -> Result<(FrameSender, FrameReceiver), LinkError> {
-    connection.accept_bi().await.map(framed).map_err(LinkError::broken)
+    connection.accept_bi().await.map(|stream| framed(connection, stream)).map_err(LinkError::broken)
 }
 
-fn framed((send, receive): (SendStream, RecvStream)) -> (FrameSender, FrameReceiver) {
+fn framed(
+    connection: &Connection,
+    (send, receive): (SendStream, RecvStream),
+) -> (FrameSender, FrameReceiver) {
     let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-    (FrameSender(send), FrameReceiver(FramedRead::new(receive, codec)))
+    (
+        FrameSender(send),
+        FrameReceiver { frames: FramedRead::new(receive, codec), connection: connection.clone() },
+    )
 }
 
 impl FrameSender {
@@ -74,9 +83,14 @@ impl FrameSender {
 }
 
 impl FrameReceiver {
-    /// `None` at the end of the stream. Loses nothing if it is cancelled.
+    /// `None` at the end of the stream. Loses nothing if it is cancelled. A bad frame closes the
+    /// connection at once, so that its sender never sees the stream end as if all were well.
     pub async fn receive(&mut self) -> Result<Option<Frame>, LinkError> {
-        match self.0.next().await {
+        self.next_frame().await.inspect_err(|error| error.enforce(&self.connection))
+    }
+
+    async fn next_frame(&mut self) -> Result<Option<Frame>, LinkError> {
+        match self.frames.next().await {
             None => Ok(None),
             Some(Ok(bytes)) => Frame::decode(bytes.freeze())
                 .map(Some)

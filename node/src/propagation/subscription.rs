@@ -55,7 +55,7 @@ pub async fn receive(
     let mut next_report = std::pin::pin!(sleep(Duration::ZERO));
     loop {
         let frame = tokio::select! {
-            frame = receiver.receive() => frame.map_err(violated)?,
+            frame = receiver.receive() => frame?,
             () = &mut next_report => {
                 if let Some(report) = reporter.news(node, held) {
                     // A node that refuses stops listening, and its reason is still to be read.
