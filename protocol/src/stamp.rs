@@ -35,14 +35,28 @@ impl fmt::Display for Clock {
     }
 }
 
-/// The site where a transaction was committed.
+/// The site where a transaction was committed, in one of its lives. A site that is added again, or
+/// returns after a gap in its log, begins a new life with a trail of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin(pub u64);
 
 impl Origin {
-    /// Derived from the name, so that nodes agree on it without talking.
+    /// A hash of the name, with the life in its lowest 16 bits.
+    pub fn of_life(name: &str, life: u16) -> Origin {
+        Origin(xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 16 << 16 | u64::from(life))
+    }
+
+    /// The site's first life.
     pub fn of_site(name: &str) -> Origin {
-        Origin(xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
+        Origin::of_life(name, 0)
+    }
+
+    pub fn life(self) -> u16 {
+        self.0 as u16
+    }
+
+    pub fn is_same_site(self, other: Origin) -> bool {
+        self.0 >> 16 == other.0 >> 16
     }
 }
 

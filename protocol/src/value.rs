@@ -4,7 +4,9 @@
 
 use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::encoding::{DecodeError, Input, put_signed, put_sized};
 
@@ -161,6 +163,20 @@ impl<'a> FromIterator<Value<'a>> for Row {
         let mut bytes = Vec::new();
         values.into_iter().for_each(|value| value.encode(&mut bytes));
         Row(bytes.into())
+    }
+}
+
+/// As Base64, since rows travel in JSON.
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Row, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+        Row::from_encoded(bytes.map_err(de::Error::custom)?).map_err(de::Error::custom)
     }
 }
 

@@ -26,7 +26,6 @@ pub async fn run(world: Rc<World>, site: usize) {
             session.commit_writes(|| ()).await;
         }
     }
-    world.applications.set(world.applications.get() - 1);
 }
 
 async fn transact(world: &Rc<World>, site: usize) -> Result<Session, Fault> {

@@ -7,6 +7,7 @@ use toklat_protocol::{Clock, Lcr, Transaction, unpack_transaction};
 
 use crate::Event;
 use crate::database::{TableLock, Write};
+use crate::membership::Life;
 use crate::oracle::{self, Change, Loss};
 use crate::scenario::{COLUMNS, Cells, ID, KEYLESS, TABLES, Workload};
 use crate::world::{World, origin, site_name, site_of};
@@ -71,9 +72,12 @@ fn stamps(parked: &ParkedRow) -> Vec<(usize, u64)> {
 /// Stores what commits with apply's rows, at the moment that those become visible, and checks them.
 pub fn take_in_commit(world: &World, site: usize, commit: Commit, observed: &Observed) {
     let (here, before) = (&world.sites[site], Holdings::of(world, site));
+    if matches!(here.life.get(), Life::Gone { .. }) {
+        return;
+    }
     count_commit(world, site, &commit, observed);
     let touched_rows = observed.tables != [TableLock::None; 3];
-    for stamp in &commit.unpark {
+    for stamp in commit.unpark.iter().filter(|_| here.life.get() == Life::Live) {
         if !touched_rows
             && commit.park.is_empty()
             && commit.unpark.len() == 1
@@ -185,8 +189,11 @@ fn whole_and_in_causal_order(world: &World, changes: &[Change], holdings: &Holdi
 
 /// What a finished run still waits for.
 pub fn unfinished(world: &World) -> Option<String> {
-    let last_change = world.changes().last().map_or(0, |change| change.clock);
-    for (index, site) in world.sites.iter().enumerate() {
+    let (changes, live) = (world.changes(), world.live_sites());
+    for &index in &live {
+        // A site that is alone takes its time over its own changes.
+        let last_change = changes.iter().rfind(|change| live.len() > 1 || change.site != index);
+        let (last_change, site) = (last_change.map_or(0, |c| c.clock), &world.sites[index]);
         let database = site.database.borrow();
         let captured = site.trail.borrow().settled.mark.0 as usize;
         let leftovers = [
@@ -200,13 +207,14 @@ pub fn unfinished(world: &World) -> Option<String> {
             return Some(format!("site {index} still has {what}"));
         }
     }
-    let node = world.nodes.iter().position(|node| node.history_size.get() > 0)?;
+    let mut nodes = world.nodes.iter();
+    let node = nodes.position(|node| live.contains(&node.site) && node.history_size.get() > 0)?;
     Some(format!("node {node} still has history"))
 }
 
 pub fn at_the_end(world: &World) -> Verdict {
     let changes = world.changes();
-    for site in 0..world.sites.len() {
+    for site in world.live_sites() {
         let holdings = Holdings::of(world, site);
         for loss in rows_are_the_replay(world, &changes, &holdings)? {
             world.count(Event::LossChecked);

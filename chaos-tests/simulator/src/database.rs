@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use toklat_converge::{BaseId, Commit, Conflict, ParkedRow, Progress};
+use toklat_converge::{BaseId, Commit, Conflict, ParkedRow, Progress, Snapshot};
 use toklat_protocol::{Marker, Stamp, Stored};
 
 use crate::scenario::{Cells, KEYLESS, UNIQUE};
@@ -72,6 +72,17 @@ impl Store {
     pub fn progress(&self) -> Progress {
         let decode = |bytes| Progress::from_bytes(bytes).expect("apply wrote it");
         self.progress.as_deref().map(decode).unwrap_or_default()
+    }
+
+    /// Without tables.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            tables: Vec::new(),
+            version: self.version,
+            progress: self.progress.clone(),
+            bases: self.bases.iter().map(|(id, body)| (*id, body.clone())).collect(),
+            parked: self.parked.values().cloned().collect(),
+        }
     }
 
     pub fn take_in(&mut self, commit: Commit) {

@@ -7,6 +7,7 @@ mod application;
 mod capture;
 mod checks;
 mod database;
+mod membership;
 mod node;
 mod operator;
 mod oracle;
@@ -44,6 +45,10 @@ pub enum Sabotage {
     VersionCheck,
     /// Transactions arrive without what their origin had seen.
     CausalOrder,
+    /// A donor's transactions do not tell that it has admitted a new site.
+    Admission,
+    /// A new site's first barrier says nothing.
+    FirstBarrier,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

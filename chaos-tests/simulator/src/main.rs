@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use toklat_simulator::{Options, Sabotage, run};
+use toklat_simulator::{Event, Options, Sabotage, run};
 
 /// Seeded runs of Toklat's replication logic against simulated databases.
 #[derive(Parser)]
@@ -17,14 +17,24 @@ struct Arguments {
     /// Withhold one mechanism, which should make a seed fail
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    /// Print the first seed that reaches this event, and stop there
+    #[arg(long)]
+    until: Option<Event>,
     /// Print the scenario, each commit and each step of apply
     #[arg(long)]
     verbose: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, first, sabotage, verbose } = Arguments::parse();
-    match run((first..=u64::MAX).take(seeds as usize), Options { sabotage, verbose }) {
+    let Arguments { seeds, first, sabotage, until, verbose } = Arguments::parse();
+    let (mut all, options) =
+        ((first..=u64::MAX).take(seeds as usize), Options { sabotage, verbose });
+    if let Some(event) = until {
+        let reaches = |seed: &u64| run([*seed], options).is_ok_and(|tally| tally.count(event) > 0);
+        let found = all.find(reaches).inspect(|seed| println!("seed {seed} reaches {event:?}"));
+        return if found.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    match run(all, options) {
         Ok(tally) => {
             println!("{tally}{seeds} seeds passed");
             ExitCode::SUCCESS

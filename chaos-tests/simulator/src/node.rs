@@ -1,18 +1,19 @@
 //! A node around the shipped `Applier`: its copies of the trails, its heartbeats and its crashes.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use toklat_converge::{Applier, Budget, Fault, Mark, Settled, Step, Trails};
+use toklat_converge::{Applier, Budget, Fault, Mark, Roster, Settled, Step, Trails};
 use toklat_protocol::{Clock, Marker, Origin, TrailPosition, Transaction};
 
 use crate::database::Logged;
+use crate::membership::Life;
 use crate::runtime::until_crash;
 use crate::scenario::AMPLE_MEMORY;
 use crate::scratch::MemoryScratch;
-use crate::world::{World, origin, site_name, site_of};
+use crate::world::{World, origin, site_of};
 use crate::writer::SimulatedWriter;
 use crate::{Event, Sabotage};
 
@@ -25,13 +26,28 @@ const MORE_MEMORY_TICK: u64 = 100_000;
 pub struct Node {
     pub site: usize,
     /// Per site, how many of its records have arrived.
-    received: Vec<Cell<usize>>,
+    pub received: Vec<Cell<usize>>,
+    roster: RefCell<Roster>,
     pub history_size: Cell<usize>,
 }
 
 impl Node {
-    pub fn new(site: usize, sites: usize) -> Node {
-        Node { site, received: vec![Cell::new(0); sites], history_size: Cell::new(0) }
+    pub fn new(site: usize, sites: usize, roster: Roster) -> Node {
+        let received = vec![Cell::new(0); sites];
+        Node { site, received, roster: roster.into(), history_size: Cell::new(0) }
+    }
+
+    pub fn knows(&self, site: usize) -> bool {
+        self.roster.borrow().sites.contains_key(&origin(site))
+    }
+}
+
+pub async fn follow_roster(world: Rc<World>, node: usize) {
+    let pace = world.random.pick(&[20, 200, 2000]);
+    loop {
+        let roster = world.roster.borrow().clone();
+        world.pause(pace).await;
+        world.nodes[node].roster.replace(roster);
     }
 }
 
@@ -41,7 +57,12 @@ pub async fn link(world: Rc<World>, node: usize, from: usize) {
     loop {
         let sent = world.sites[from].trail.borrow().records.len();
         world.pause(pace).await;
-        world.nodes[node].received[from].set(sent);
+        // More of a lost site's trail may turn up, once the node knows where that is to end.
+        let knows_end = world.nodes[node].roster.borrow().ends.contains_key(&origin(from));
+        world.nodes[node].received[from].set(match world.sites[from].life.get() {
+            Life::Gone { records } if !knows_end => sent.min(records),
+            _ => sent,
+        });
     }
 }
 
@@ -73,10 +94,9 @@ pub async fn appliers(world: Rc<World>, node: usize) {
 }
 
 async fn apply(world: &Rc<World>, node: usize) {
-    let Node { site, history_size, .. } = &world.nodes[node];
-    let names = (0..world.sites.len()).map(|site| (origin(site), site_name(site)));
+    let Node { site, history_size, roster, .. } = &world.nodes[node];
     let budget = Budget { bytes: world.scenario.memory, scratch: Rc::new(MemoryScratch) };
-    let mut applier = Applier::new(origin(*site), names.collect(), budget);
+    let mut applier = Applier::new(origin(*site), roster.borrow().clone(), budget);
     let mut writer = SimulatedWriter::new(world, *site);
     let mut trails = NodeTrails { world, node: &world.nodes[node] };
     let mut retry_at = 0;
@@ -88,6 +108,7 @@ async fn apply(world: &Rc<World>, node: usize) {
         if world.executor.now() > MORE_MEMORY_TICK {
             applier.set_memory(AMPLE_MEMORY);
         }
+        applier.set_roster(roster.borrow().clone());
         let (was_loaded, spilled) = (applier.progress().is_some(), applier.spilled_bytes());
         let step = applier.step(&mut writer, &mut trails).await;
         history_size.set(applier.history_size() + applier.spilled_bytes() as usize);
@@ -103,6 +124,9 @@ async fn apply(world: &Rc<World>, node: usize) {
         match &step {
             Ok(Step::Committed(report)) if !report.merges.is_empty() => world.count(Event::Merge),
             Ok(Step::Contended) => world.count(Event::Contention),
+            Ok(Step::WaitingFor(origin)) if !world.nodes[node].knows(site_of(*origin)) => {
+                world.count(Event::WaitForRoster);
+            }
             Ok(Step::WaitingFor(_)) => world.count(Event::WaitForTrail),
             Ok(_) | Err(Fault::Unavailable(_)) => {}
             Err(fault) => world.fail(format!("apply at site {site} ended in {fault:?}")),
@@ -138,6 +162,7 @@ impl Trails for NodeTrails<'_> {
     fn read(&mut self, origin: Origin, start: TrailPosition) -> Result<Vec<Transaction>, Fault> {
         let after = start.clock;
         let (world, from) = (self.world, site_of(origin));
+        assert!(self.node.knows(from), "a node has no trail of a site that it does not know");
         let trail = world.sites[from].trail.borrow();
         let records = match from == self.node.site {
             true => &trail.records[..],
@@ -164,6 +189,11 @@ impl Trails for NodeTrails<'_> {
         }
         if world.withholds(Sabotage::CausalOrder) {
             transactions.iter_mut().for_each(|transaction| transaction.seen = Arc::default());
+        }
+        for transaction in transactions.iter_mut().filter(|_| world.withholds(Sabotage::Admission))
+        {
+            let changes = transaction.seen.iter().filter(|(_, clock)| *clock > Clock(1));
+            transaction.seen = Arc::new(changes.collect());
         }
         Ok(transactions)
     }

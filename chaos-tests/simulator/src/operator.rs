@@ -16,11 +16,11 @@ pub async fn run(world: Rc<World>) {
     let mut undos = world.random.pick(&[0, 3]);
     loop {
         world.pause(600).await;
-        let site = world.random.below(world.sites.len());
+        let site = world.random.pick(&world.live_sites());
         let parked = world.sites[site].database.borrow().store.parked.values().next().cloned();
         let Some(parked) = parked else { continue };
         world.is_operator_busy.set(true);
-        if undos > 0 {
+        if undos > 0 && world.live_sites().contains(&site_of(parked.stamp.origin)) {
             undos -= 1;
             let mut transaction = unpack_transaction(&parked.packed).expect("it is sound");
             if parked.changes > transaction.lcrs.len() as u64 {

@@ -19,15 +19,16 @@ pub struct Change {
     pub write: Write,
 }
 
-/// One site's changes, in the order of its log.
-pub fn stamp(scenario: &Scenario, site: usize, log: &[Entry]) -> Vec<Change> {
-    let (mut clock, mut catalog, mut changes) = (0, 0, Vec::new());
+/// One site's changes, in the order of its log, and the clock of its last change or heartbeat.
+pub fn stamp(scenario: &Scenario, site: usize, log: &[Entry]) -> (Vec<Change>, u64) {
+    let (mut clock, mut catalog, mut changes, mut last) = (0, 0, Vec::new(), 0);
     for (entry, Entry { content, time, .. }) in log.iter().enumerate() {
         match content {
             Logged::Catalog(number) => catalog = *number,
             Logged::Marker(Marker::Barrier { announce, .. }) => clock = announce.0.max(clock),
             Logged::Marker(Marker::Heartbeat { announce }) => {
                 clock = (announce.0.max(clock) + 1).max(*time);
+                last = clock;
             }
             Logged::Writes(writes) => {
                 for (index, &write) in writes.iter().enumerate() {
@@ -37,11 +38,12 @@ pub fn stamp(scenario: &Scenario, site: usize, log: &[Entry]) -> Vec<Change> {
                         clock = (clock + 1).max(*time);
                     }
                     changes.push(Change { clock, site, entry, catalog, write });
+                    last = clock;
                 }
             }
         }
     }
-    changes
+    (changes, last)
 }
 
 /// A change and the row it met could not both have their way.

@@ -61,10 +61,20 @@ pub struct SitePlan {
     pub skew: i64,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Departure {
+    pub site: usize,
+    /// At any moment, with what it has not sent. Otherwise it is drained.
+    pub is_lost: bool,
+}
+
 /// Likelihoods are in percent, and delays in ticks.
 #[derive(Debug, Clone)]
 pub struct Scenario {
     pub sites: Vec<SitePlan>,
+    /// The first so many sites are there from the start, and the others join.
+    pub founders: usize,
+    pub departure: Option<Departure>,
     /// Each has rules for every table. Sites start with any of them, and switch.
     pub catalogs: Vec<[Rules; 3]>,
     pub workload: Workload,
@@ -100,7 +110,10 @@ impl Scenario {
         let has_refusals = random.percent(35);
         let unless_ledger = |choices| if workload == Ledger { 0 } else { random.pick(choices) };
         let keyless = [None, None, Some(Keyless::EqualInserts), Some(Keyless::DistinctRows)];
+        let departure = Departure { site: random.below(sites.len()), is_lost: random.percent(60) };
         Scenario {
+            founders: sites.len().saturating_sub(random.pick(&[0, 0, 0, 1, 1, 2])).max(1),
+            departure: random.percent(25).then_some(departure),
             catalogs: (0..random.pick(&[1, 1, 3])).map(catalog).collect(),
             sites,
             workload,

@@ -49,6 +49,16 @@ pub enum Event {
     RebuildWithSpill,
     CommitInParts,
     ParkedInParts,
+    LateKeylessHit,
+    Joined,
+    JoinedALoneSite,
+    InheritedBases,
+    InheritedParked,
+    WaitForRoster,
+    Drained,
+    Lost,
+    LostChange,
+    LeftAlone,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -59,10 +69,13 @@ impl Tally {
         *self.0.entry(event).or_default() += count;
     }
 
+    pub fn count(&self, event: Event) -> u64 {
+        self.0.get(&event).copied().unwrap_or_default()
+    }
+
     /// Every kind of event, those that never happened too.
     pub fn counts(&self) -> impl Iterator<Item = (Event, u64)> {
-        let count = |event| self.0.get(event).copied().unwrap_or_default();
-        Event::value_variants().iter().map(move |event| (*event, count(event)))
+        Event::value_variants().iter().map(|event| (*event, self.count(*event)))
     }
 }
 

@@ -6,19 +6,20 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
+use toklat_converge::Roster;
 use toklat_protocol::{Origin, Row, Stamp, Value};
 
 use crate::capture::Trail;
 use crate::checks::{self, Verdict};
 use crate::database::{Database, Entry, Logged};
+use crate::membership::{self, Life};
 use crate::node::Node;
 use crate::oracle::Change;
 use crate::runtime::{Executor, Random};
 use crate::scenario::{Cells, ID, Scenario, Workload};
 use crate::session::Session;
-use crate::{Event, Options, Sabotage, Tally, application, capture, node, operator, oracle};
+use crate::{Event, Options, Sabotage, Tally, node, operator, oracle};
 
-const APPLICATIONS_PER_SITE: usize = 2;
 /// A run that is not over by then is stuck.
 const LAST_TICK: u64 = 300_000;
 const TICKS_BETWEEN_LOOKS: u64 = 200;
@@ -29,8 +30,10 @@ pub struct World {
     pub scenario: Scenario,
     pub sites: Vec<Site>,
     pub nodes: Vec<Node>,
-    /// How many are still running.
-    pub applications: Cell<usize>,
+    /// As the cluster has agreed on it. Nodes learn of it late.
+    pub roster: RefCell<Roster>,
+    /// How many sites' applications, and departures, are not over yet.
+    pub storms: Cell<usize>,
     pub is_operator_busy: Cell<bool>,
     options: Options,
     serial: Cell<i64>,
@@ -40,6 +43,11 @@ pub struct World {
 
 #[derive(Default)]
 pub struct Site {
+    pub life: Cell<Life>,
+    /// How many are running.
+    pub applications: Cell<usize>,
+    /// How many new sites depend on it.
+    pub copies: Cell<usize>,
     pub database: RefCell<Database>,
     pub trail: RefCell<Trail>,
     /// Per site, the clock of its last change that is applied or parked here.
@@ -50,11 +58,11 @@ pub struct Site {
 }
 
 pub fn origin(site: usize) -> Origin {
-    Origin(site as u64)
+    Origin((site as u64) << 16)
 }
 
 pub fn site_of(origin: Origin) -> usize {
-    origin.0 as usize
+    (origin.0 >> 16) as usize
 }
 
 pub fn site_name(site: usize) -> String {
@@ -89,15 +97,13 @@ pub fn run(seed: u64, options: Options, tally: &mut Tally) -> Verdict {
 fn start_tasks(world: &Rc<World>) {
     let executor = &world.executor;
     for site in 0..world.sites.len() {
-        world.log(site, Logged::Catalog(world.random.below(world.scenario.catalogs.len())), true);
-        executor.spawn(capture::run(world.clone(), site));
-        for _ in 0..APPLICATIONS_PER_SITE {
-            executor.spawn(application::run(world.clone(), site));
-        }
+        executor.spawn(membership::live(world.clone(), site));
+    }
+    if let Some(departure) = world.scenario.departure {
+        executor.spawn(membership::depart(world.clone(), departure));
     }
     for (index, Node { site, .. }) in world.nodes.iter().enumerate() {
-        executor.spawn(node::appliers(world.clone(), index));
-        executor.spawn(node::heartbeats(world.clone(), index));
+        executor.spawn(node::follow_roster(world.clone(), index));
         for from in (0..world.sites.len()).filter(|from| from != site) {
             executor.spawn(node::link(world.clone(), index, from));
         }
@@ -112,6 +118,9 @@ impl World {
         let random = Random::new(seed);
         let scenario = Scenario::draw(&random, seed);
         let count = scenario.sites.len();
+        let founders = (0..scenario.founders).map(|site| (origin(site), site_name(site)));
+        let roster = Roster { sites: founders.collect(), ..Roster::default() };
+        let storms = Cell::new(count + usize::from(scenario.departure.is_some()));
         let (mut sites, mut nodes) = (Vec::new(), Vec::new());
         for (index, plan) in scenario.sites.iter().enumerate() {
             let rows = scenario.initial_rows.iter().map(|&(table, row)| ((table, row[ID]), row));
@@ -119,7 +128,7 @@ impl World {
                 Database { rows: rows.collect(), skew: plan.skew, ..Database::default() };
             let (database, passed) = (database.into(), vec![0; count].into());
             sites.push(Site { database, passed, ..Site::default() });
-            nodes.extend((0..plan.appliers).map(|_| Node::new(index, count)));
+            nodes.extend((0..plan.appliers).map(|_| Node::new(index, count, roster.clone())));
         }
         World {
             executor: Executor::default(),
@@ -127,7 +136,8 @@ impl World {
             scenario,
             sites,
             nodes,
-            applications: Cell::new(count * APPLICATIONS_PER_SITE),
+            roster: roster.into(),
+            storms,
             is_operator_busy: Cell::new(false),
             options,
             serial: Cell::new(100),
@@ -138,7 +148,17 @@ impl World {
 
     /// Faults end with the applications, so that the sites can come to rest.
     pub fn is_stormy(&self) -> bool {
-        self.applications.get() > 0
+        self.storms.get() > 0
+    }
+
+    pub fn live_sites(&self) -> Vec<usize> {
+        (0..self.sites.len()).filter(|site| self.sites[*site].life.get() == Life::Live).collect()
+    }
+
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
+            self.pause(8).await;
+        }
     }
 
     pub fn mishap(&self, percent: usize) -> bool {
@@ -180,18 +200,21 @@ impl World {
     }
 
     /// Commits `content` in a transaction of its own, unless the site stays locked.
-    pub async fn log_alone(self: &Rc<World>, site: usize, content: Logged) {
-        if let Ok(session) = Session::begin(self, site).await {
-            session.commit(Some(content), || ()).await;
-        }
+    pub async fn log_alone(self: &Rc<World>, site: usize, content: Logged) -> bool {
+        let Ok(session) = Session::begin(self, site).await else { return false };
+        session.commit(Some(content), || ()).await;
+        true
     }
 
-    /// All that applications have committed so far, in stamp order.
+    /// All that applications have committed so far, in stamp order, but for what a lost site took
+    /// with it.
     pub fn changes(&self) -> Vec<Change> {
         let stamp = |(index, site): (usize, &Site)| {
-            oracle::stamp(&self.scenario, index, &site.database.borrow().log)
+            oracle::stamp(&self.scenario, index, &site.database.borrow().log).0
         };
         let mut changes: Vec<Change> = self.sites.iter().enumerate().flat_map(stamp).collect();
+        let ends = &self.roster.borrow().ends;
+        changes.retain(|change| ends.get(&origin(change.site)).is_none_or(|e| change.clock <= e.0));
         changes.sort_by_key(|change| (change.clock, change.site));
         changes
     }

@@ -36,6 +36,8 @@ struct Transaction {
     tag: Option<String>,
     /// The records of the parts so far.
     staged: Option<Commit>,
+    /// Keyless rows that were not there to be removed.
+    missed: Vec<Cells>,
 }
 
 fn on_top_of(earlier: Option<Commit>, mut later: Commit) -> Commit {
@@ -80,9 +82,17 @@ impl SimulatedWriter {
         assert!(self.open.is_none(), "transactions do not nest");
         self.round_trip().await?;
         let session = Session::begin(&self.world, self.site).await?;
-        let (savepoint, has_sliced, barriers, marker, staged) = Default::default();
-        self.open =
-            Some(Transaction { session, savepoint, has_sliced, barriers, marker, tag, staged });
+        let (savepoint, has_sliced, barriers, marker, staged, missed) = Default::default();
+        self.open = Some(Transaction {
+            session,
+            savepoint,
+            has_sliced,
+            barriers,
+            marker,
+            tag,
+            staged,
+            missed,
+        });
         Ok(())
     }
 
@@ -181,13 +191,8 @@ impl Writer for SimulatedWriter {
             _ => self.world.count(Event::RebuildWithBases),
         }
         self.known_version = store.version;
-        Ok(Snapshot {
-            tables: (0..TABLES.len()).map(|table| self.schema(table)).collect(),
-            version: store.version,
-            progress: store.progress.clone(),
-            bases: store.bases.iter().map(|(id, body)| (*id, body.clone())).collect(),
-            parked: store.parked.values().cloned().collect(),
-        })
+        let tables = (0..TABLES.len()).map(|table| self.schema(table)).collect();
+        Ok(Snapshot { tables, ..store.snapshot() })
     }
 
     async fn begin(&mut self) -> Result<u64, Fault> {
@@ -268,9 +273,13 @@ impl Writer for SimulatedWriter {
             match session.scan(table).into_iter().find(|(_, found)| *found == row) {
                 Some((slot, _)) if session.lock(slot, |found| *found == row).await?.is_some() => {
                     session.write(slot, None).await?;
+                    if self.transaction().barriers > 0 && self.transaction().missed.contains(&row) {
+                        self.world.count(Event::LateKeylessHit);
+                    }
                 }
                 _ => {
                     self.world.count(Event::KeylessMiss);
+                    self.transaction().missed.push(row);
                     missed.push(index);
                 }
             }

@@ -1,17 +1,19 @@
 //! The seeds that every change must pass, and proof that they would notice a missing mechanism.
 
-use toklat_simulator::{Options, Sabotage, run};
+use toklat_simulator::{Event, Options, Sabotage, run};
 
 const SEEDS: u64 = 2000;
 
 #[test]
 fn sites_converge_and_every_rare_branch_is_reached() {
     let tally = run(0..SEEDS, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
-    let rare: Vec<_> = tally.counts().filter(|(_, count)| *count < 5).collect();
+    let is_rare = |&(event, count): &(Event, u64)| count < 5 && event != Event::LateKeylessHit;
+    let rare: Vec<_> = tally.counts().filter(is_rare).collect();
     assert!(rare.is_empty(), "the seeds hardly reach {rare:?}");
 }
 
-/// Few seeds get there. After a change to what a seed draws, find another that does.
+/// Few seeds get there. After a change to what a seed draws, find another that does, with
+/// `--until late-keyless-hit`.
 #[test]
 fn a_peer_deletes_a_keyless_row_before_its_own_site_can_see_it() {
     run([6131], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
@@ -71,4 +73,14 @@ fn rows_need_the_version_check() {
 #[test]
 fn causal_order_needs_what_each_origin_had_seen() {
     fails_without(Sabotage::CausalOrder, &["causal order"]);
+}
+
+#[test]
+fn a_join_needs_the_admission() {
+    fails_without(Sabotage::Admission, DAMAGE);
+}
+
+#[test]
+fn a_join_needs_the_first_barrier() {
+    fails_without(Sabotage::FirstBarrier, &["wrong rows", "reports drift", "causal order"]);
 }

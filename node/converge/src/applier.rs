@@ -3,17 +3,22 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use toklat_protocol::{Origin, Stamp, Transaction};
+use toklat_protocol::{Clock, Origin, Stamp, Transaction};
 
 use crate::attempt::{Attempt, Manner, Work};
-use crate::backlog::lacking;
+use crate::backlog::{Backlog, lacking};
 use crate::binding::Binder;
 use crate::fault::Interrupt;
 use crate::memory::Memory;
 use crate::parts::{count_lcrs, lengthen, run_in_parts};
 use crate::rebuild::{Missing, rebuild};
+use crate::roster::{Bounds, Ended};
 use crate::table_history::TableHistory;
-use crate::{Budget, Fault, Mark, Parked, Progress, Report, Trails, Writer};
+use crate::{Budget, Fault, Mark, Parked, Progress, Report, Roster, Trails, Writer};
+
+/// A site without peers moves its watermark only so that its trail can be purged, and so only when
+/// it is this many microseconds behind.
+const LONE_WATERMARK_LAG: u64 = 1_000_000;
 
 /// How one call of [`Applier::step`] ended, and so when to make the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,7 +47,8 @@ enum Errand {
 #[derive(Debug)]
 pub struct Applier {
     site: Origin,
-    sites: BTreeMap<Origin, String>,
+    roster: Roster,
+    hold: Option<Clock>,
     budget: Budget,
     binder: Binder,
     memory: Option<Memory>,
@@ -59,11 +65,12 @@ pub struct Applier {
 }
 
 impl Applier {
-    /// `sites` names every site of the cluster, `site` among them.
-    pub fn new(site: Origin, sites: BTreeMap<Origin, String>, budget: Budget) -> Applier {
+    /// `site` is among the lives of the `roster`.
+    pub fn new(site: Origin, roster: Roster, budget: Budget) -> Applier {
         Applier {
             site,
-            sites,
+            roster,
+            hold: None,
             budget,
             binder: Binder::default(),
             memory: None,
@@ -82,28 +89,54 @@ impl Applier {
         self.memory.iter_mut().for_each(|memory| memory.budget.bytes = bytes);
     }
 
+    /// Takes effect with the next step, which admits the origins that are new.
+    pub fn set_roster(&mut self, roster: Roster) {
+        if let Some(memory) = self.memory.as_mut().filter(|_| roster != self.roster) {
+            let peers = roster.peers(self.site, &memory.progress);
+            memory.backlog = Backlog::new(&peers, &memory.progress);
+        }
+        self.roster = roster;
+    }
+
+    /// Has the watermark go up to this clock as soon as it can, and no further. One that is above
+    /// it already stays where it is.
+    pub fn hold(&mut self, clock: Option<Clock>) {
+        self.hold = clock;
+    }
+
+    fn bound_watermark(&mut self, trails: &dyn Trails) {
+        if let Some(memory) = &mut self.memory {
+            let (ends, own) = (self.roster.ends.clone(), trails.settled().clock);
+            memory.bounds = Bounds { ends, hold: self.hold, own };
+        }
+    }
+
     /// Makes at most one commit. Never fails with `Refused` or `Contention`.
     pub async fn step(
         &mut self,
         writer: &mut dyn Writer,
         trails: &mut dyn Trails,
     ) -> Result<Step, Fault> {
-        match self.try_step(writer, trails).await {
-            Ok(step) => Ok(step),
-            Err(Interrupt::Replan) => Ok(Step::Again),
-            Err(Interrupt::Stale) => {
+        let trails = &mut Ended { trails, ends: self.roster.ends.clone() };
+        self.try_step(writer, trails).await.or_else(|interrupt| self.recover(interrupt))
+    }
+
+    fn recover(&mut self, interrupt: Interrupt) -> Result<Step, Fault> {
+        match interrupt {
+            Interrupt::Replan => Ok(Step::Again),
+            Interrupt::Stale => {
                 self.memory = None;
                 Ok(Step::Again)
             }
-            Err(Interrupt::CaptureBehind(mark)) => {
+            Interrupt::CaptureBehind(mark) => {
                 self.awaited = Some(mark);
                 Ok(Step::Again)
             }
-            Err(Interrupt::Fault(Fault::Contention)) => {
+            Interrupt::Fault(Fault::Contention) => {
                 self.contentions += 1;
                 Ok(Step::Contended)
             }
-            Err(Interrupt::Fault(fault)) => {
+            Interrupt::Fault(fault) => {
                 (self.memory, self.awaited) = (None, None);
                 Err(match fault {
                     Fault::Refused(error) => {
@@ -124,12 +157,18 @@ impl Applier {
             self.awaited = (!trails.wait_until_settled(mark).await?).then_some(mark);
             return Ok(Step::Again);
         }
+        self.bound_watermark(trails);
         let Some(memory) = &mut self.memory else { return self.load(writer, trails).await };
         self.planned_at = memory.version;
+        let admit = self.roster.strangers(self.site, &memory.progress);
+        if !admit.is_empty() {
+            let work = Work { admit, ..Work::default() };
+            return self.commit(writer, trails, work, Manner::Netted).await;
+        }
         memory.backlog.refill(trails, self.budget.batch())?;
         let frontiers = &memory.progress.frontiers;
         let batch = memory.backlog.choose(self.site, frontiers, self.most_transactions);
-        let has_batch = is_worth_a_commit(&batch, memory, &self.sites, trails);
+        let has_batch = is_worth_a_commit(&batch, memory, trails);
         let awaited = memory.backlog.heads().find_map(|head| lacking(head, self.site, frontiers));
         self.errand_is_next = !self.errand_is_next;
         match self.errands.front().filter(|_| self.errand_is_next || !has_batch).cloned() {
@@ -145,11 +184,11 @@ impl Applier {
         trails: &mut dyn Trails,
     ) -> Result<Step, Interrupt> {
         let snapshot = writer.load().await?;
-        let peers: Vec<Origin> = self.sites.keys().copied().filter(|o| *o != self.site).collect();
-        match rebuild(self.site, &peers, &self.budget, snapshot, &mut self.binder, trails)? {
+        match rebuild(self.site, &self.roster, &self.budget, snapshot, &mut self.binder, trails)? {
             Ok(memory) => self.memory = Some(memory),
             Err(Missing(origin)) => return Ok(Step::WaitingFor(origin)),
         }
+        self.bound_watermark(trails);
         Ok(Step::Again)
     }
 
@@ -296,7 +335,7 @@ impl Applier {
             trails,
             binder: &mut self.binder,
             memory: self.memory.as_mut().ok_or(Interrupt::Stale)?,
-            sites: &self.sites,
+            sites: &self.roster.sites,
             // Every other time only: a table that cannot be locked must not block apply for good.
             locks_tables: self.contentions >= 2 && self.contentions.is_multiple_of(2),
             is_sequel: false,
@@ -372,14 +411,9 @@ impl Applier {
     }
 }
 
-/// Heartbeats alone are committed only to let the watermark pass a change, so that an idle site
-/// is not written to.
-fn is_worth_a_commit(
-    batch: &[Rc<Transaction>],
-    memory: &Memory,
-    sites: &BTreeMap<Origin, String>,
-    trails: &dyn Trails,
-) -> bool {
+/// Heartbeats alone are committed only to let the watermark pass a change or reach its hold, or to
+/// finish a life, so that an idle site is not written to.
+fn is_worth_a_commit(batch: &[Rc<Transaction>], memory: &Memory, trails: &dyn Trails) -> bool {
     if batch.iter().any(|transaction| !transaction.lcrs.is_empty()) {
         return true;
     }
@@ -387,6 +421,11 @@ fn is_worth_a_commit(
     for heartbeat in batch {
         after.frontiers.raise(heartbeat.origin, heartbeat.clock);
     }
-    let last_change = after.last_changes.highest().max(trails.settled().last_change);
-    after.watermark < last_change && memory.watermark(&after, sites) > after.watermark
+    let (bounds, watermark) = (&memory.bounds, memory.watermark(&after));
+    let peers = bounds.open_frontiers(&after).count();
+    let is_due = peers > 0 || watermark.0 >= after.watermark.0 + LONE_WATERMARK_LAG;
+    let own_change = if is_due { trails.settled().last_change } else { memory.absorbed };
+    let goal = after.last_changes.highest().max(own_change).max(bounds.hold.unwrap_or_default());
+    (after.watermark < goal && watermark > after.watermark)
+        || peers < bounds.open_frontiers(&memory.progress).count()
 }

@@ -30,6 +30,8 @@ pub(crate) struct Work {
     /// Transactions that the frontiers move past.
     pub pass: Vec<Rc<Transaction>>,
     pub park: Vec<Parked>,
+    /// Origins that the site comes to know.
+    pub admit: Vec<Origin>,
     /// Parked transactions that leave the queue: retried if they are in `apply`, else discarded.
     pub unpark: Vec<Stamp>,
     /// It goes on with the transaction, and the database transaction, of the work before.
@@ -84,10 +86,8 @@ impl Attempt<'_> {
                 progress.last_changes.raise(transaction.origin, transaction.clock);
             }
         }
-        let barrier = Marker::Barrier {
-            announce: progress.frontiers.highest(),
-            seen: progress.last_changes.clone(),
-        };
+        work.admit.iter().for_each(|origin| progress.admit(*origin));
+        let barrier = progress.barrier();
         let mut effects = Vec::new();
         for transaction in &work.apply {
             self.bind(transaction, 0..transaction.lcrs.len(), &mut effects)?;

@@ -25,8 +25,11 @@ impl Queue {
                 Rc::make_mut(last).go_on_with(transaction);
                 *its_weight += weight;
             }
-            // What follows a heartbeat says all that the heartbeat said.
-            Some(last) if last.0.lcrs.is_empty() => *last = (Rc::new(transaction), weight),
+            // What follows a heartbeat says all that the heartbeat said. But it must not wait for
+            // more: a new site's changes depend on its cut, which can be a heartbeat.
+            Some(last) if last.0.lcrs.is_empty() && last.0.seen == transaction.seen => {
+                *last = (Rc::new(transaction), weight);
+            }
             _ => self.transactions.push_back((Rc::new(transaction), weight)),
         }
     }
@@ -118,8 +121,8 @@ impl Backlog {
 
     /// The oldest waiting change of each origin that has one.
     pub fn heads(&self) -> impl Iterator<Item = &Transaction> {
-        let heads = self.queues.iter().filter_map(|queue| queue.transactions.front());
-        heads.map(|(head, _)| &**head).filter(|head| !head.lcrs.is_empty())
+        let heads = self.queues.iter().map(|queue| queue.transactions.iter().map(|(t, _)| &**t));
+        heads.filter_map(|mut queue| queue.find(|transaction| !transaction.lcrs.is_empty()))
     }
 }
 

@@ -19,7 +19,7 @@ impl Tables {
         for (table, effect) in effects {
             if let Effect::Keyless(change) = &effect
                 && let Some(row) = change.new.as_ref().filter(|_| !debts.is_empty())
-                && let id = change.rules.table.identify(row.as_bytes())
+                && let id = change.rules.table.identify_row(row)
                 && let Some(debt) = debts.iter().position(|debt| *debt == id)
             {
                 debts.swap_remove(debt);

@@ -92,6 +92,13 @@ impl Table {
         xxhash_rust::xxh3::xxh3_128_with_seed(bytes, seed).to_be_bytes()
     }
 
+    /// The same at a site whose columns are in another order.
+    pub fn identify_row(&self, row: &Row) -> [u8; 16] {
+        let mut values: Vec<_> = self.columns.iter().zip(row.values()).collect();
+        values.sort_unstable_by_key(|(name, _)| *name);
+        self.identify(values.into_iter().map(|(_, value)| value).collect::<Row>().as_bytes())
+    }
+
     /// How to make rows with `columns` into rows of this table.
     pub fn projection(&self, columns: &[String]) -> Result<Projection, String> {
         if columns == self.columns {

@@ -49,7 +49,7 @@ impl Attempt<'_> {
         let mut report = Report::default();
         let mut commit = Commit::default();
         let memory = &mut *self.memory;
-        let (is_unfinished, sites) = (work.is_unfinished(), self.sites);
+        let is_unfinished = work.is_unfinished();
         for transaction in &work.apply {
             let parked: usize = work.park.iter().map(|part| part.transaction.lcrs.len()).sum();
             let (transactions, changes) = report.applied.entry(transaction.origin).or_default();
@@ -77,7 +77,7 @@ impl Attempt<'_> {
         commit.unpark.retain(|stamp| !memory.parked.contains_key(stamp));
 
         // What the commit will leave below the watermark need not enter history.
-        let horizon = memory.watermark(&progress, sites);
+        let horizon = memory.watermark(&progress);
         // But until then, the parts that follow must still find their place.
         let open = work.apply.iter().find(|transaction| transaction.part.is_cut);
         progress.watermark = open.map_or(horizon, |open| horizon.min(open.end().clock));
@@ -87,12 +87,12 @@ impl Attempt<'_> {
         for plan in plans {
             let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
             let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
-            progress.owed_removals.extend(missed.map(|row| table.identify(row.as_bytes())));
+            progress.owed_removals.extend(missed.map(|row| table.identify_row(row)));
             let (collisions, merges) = plan.finish(history, horizon, &mut memory.base_writes);
             if merges > 0 {
                 report.merges.insert(table.name.to_string(), merges);
             }
-            let last_changes = progress.last_changes.iter();
+            let last_changes = progress.changes();
             let suspects: Vec<_> = last_changes.chain([(memory.site, last_local_change)]).collect();
             commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
         }

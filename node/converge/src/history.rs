@@ -10,7 +10,6 @@ use toklat_protocol::{Clock, Origin};
 use crate::BaseId;
 use crate::binding::Table;
 use crate::conflict::Collision;
-use crate::key::Key;
 use crate::progress::StoredBase;
 use crate::replay::{Change, Image, Order, Verdict};
 
@@ -29,10 +28,18 @@ pub(crate) struct Entry {
 #[derive(Debug)]
 pub(crate) struct KeyHistory {
     pub base: Image,
-    /// The base that the site has, or will have after the next commit, and the change that it is for.
-    stored: Option<Box<(Order, Image)>>,
+    /// The base that the site has, or will have after the next commit.
+    stored: Option<Box<BaseFor>>,
     /// In order, never empty.
     pub entries: VecDeque<Entry>,
+}
+
+/// A base, and the change that it is for.
+#[derive(Debug, PartialEq)]
+struct BaseFor {
+    clock: Clock,
+    id: BaseId,
+    row: Image,
 }
 
 /// What replaying a key with some new changes gives.
@@ -43,9 +50,13 @@ pub(crate) struct Outcome {
     pub merges: u64,
 }
 
-pub(crate) fn base_id(table: &Table, key: &Key, order: Order) -> BaseId {
-    let (clock, origin) = (order.clock.0.to_be_bytes(), order.origin.0.to_be_bytes());
-    table.identify(&[&clock, &origin, &order.sequence.to_be_bytes()[..], key.as_bytes()].concat())
+/// Depends on no site's columns, so that a new site can take over its donor's bases. An LCR that
+/// moves a key is two changes, of which one deletes.
+pub(crate) fn base_id(change: &Change) -> BaseId {
+    let Order { clock, origin, sequence } = change.order;
+    let (clock, origin) = (clock.0.to_be_bytes(), origin.0.to_be_bytes());
+    let deletes = [u8::from(change.new.is_none())];
+    change.rules.table.identify(&[&clock, &origin, &sequence.to_be_bytes()[..], &deletes].concat())
 }
 
 impl KeyHistory {
@@ -100,27 +111,26 @@ impl KeyHistory {
         weight
     }
 
-    fn needed_base(&self) -> Option<Box<(Order, Image)>> {
-        let first = self.entries.front().filter(|first| first.change.old != self.base)?;
-        Some(Box::new((first.change.order, self.base.clone())))
+    fn needed_base(&self) -> Option<Box<BaseFor>> {
+        let first = &self.entries.front().filter(|first| first.change.old != self.base)?.change;
+        let (clock, id) = (first.order.clock, base_id(first));
+        Some(Box::new(BaseFor { clock, id, row: self.base.clone() }))
     }
 
     /// Keeps the site's copy of the base in step, after the base or the first entry changed.
-    pub fn store_base(&mut self, table: &Table, key: &Key, writes: &mut BaseWrites) {
+    pub fn store_base(&mut self, table: &Table, writes: &mut BaseWrites) {
         let needed = self.needed_base();
         if needed != self.stored {
-            self.drop_base(table, key, writes);
-            if let Some((order, row)) = needed.as_deref() {
-                let body = StoredBase::encode(&table.columns, row);
-                writes.insert(base_id(table, key, *order), Some(body));
+            self.drop_base(writes);
+            if let Some(base) = &needed {
+                writes.insert(base.id, Some(StoredBase::encode(&table.columns, &base.row)));
             }
             self.stored = needed;
         }
     }
 
-    pub fn drop_base(&mut self, table: &Table, key: &Key, writes: &mut BaseWrites) {
-        writes.extend(self.stored_base(table, key).map(|(_, id)| (id, None)));
-        self.stored = None;
+    pub fn drop_base(&mut self, writes: &mut BaseWrites) {
+        writes.extend(self.stored.take().map(|base| (base.id, None)));
     }
 
     /// For a piece that comes back from a run, which has kept the site's copy in step.
@@ -129,8 +139,8 @@ impl KeyHistory {
     }
 
     /// The stored base, if there is one, with the clock of the change that it is for.
-    pub fn stored_base(&self, table: &Table, key: &Key) -> Option<(Clock, BaseId)> {
-        self.stored.as_deref().map(|(order, _)| (order.clock, base_id(table, key, *order)))
+    pub fn stored_base(&self) -> Option<(Clock, BaseId)> {
+        self.stored.as_ref().map(|base| (base.clock, base.id))
     }
 }
 

@@ -8,6 +8,7 @@ use crate::backlog::Backlog;
 use crate::binding::{Binder, Effect, Purpose};
 use crate::fault::Interrupt;
 use crate::history::BaseWrites;
+use crate::roster::Bounds;
 use crate::run::RunFile;
 use crate::table_history::TableHistory;
 use crate::{Budget, Fault, Parked, Progress, TableId, Trails};
@@ -19,6 +20,7 @@ pub(crate) struct Memory {
     pub budget: Budget,
     pub version: u64,
     pub progress: Progress,
+    pub bounds: Bounds,
     pub parked: BTreeMap<Stamp, Parked>,
     pub backlog: Backlog,
     /// By `TableId`.
@@ -51,6 +53,7 @@ impl Memory {
             site,
             budget: budget.clone(),
             version,
+            bounds: Bounds::default(),
             parked: BTreeMap::new(),
             backlog: Backlog::new(peers, &progress),
             history: binder.tables().iter().cloned().map(TableHistory::new).collect(),
@@ -62,9 +65,8 @@ impl Memory {
     }
 
     /// The lowest frontier, but below every parked transaction, which must still find its place.
-    pub fn watermark(&self, progress: &Progress, sites: &BTreeMap<Origin, String>) -> Clock {
-        let peers = sites.keys().filter(|origin| **origin != self.site);
-        let frontiers = peers.map(|origin| progress.frontiers.get(*origin));
+    pub fn watermark(&self, progress: &Progress) -> Clock {
+        let frontiers = [self.bounds.lowest_frontier(progress)].into_iter().chain(self.bounds.hold);
         let below_parked = self.parked.keys().next().map(|stamp| stamp.clock.previous());
         frontiers.chain(below_parked).min().unwrap_or_default().max(progress.watermark)
     }

@@ -3,9 +3,13 @@
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use toklat_protocol::{Clock, DecodeError, Frontiers, Row, Stamp, Stored, Transaction};
+use toklat_protocol::{
+    Clock, DecodeError, Frontiers, Marker, Origin, Row, Stamp, Stored, Transaction,
+};
 
+use crate::Snapshot;
 use crate::replay::Image;
+use crate::roster::ADMITTED;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
@@ -21,6 +25,32 @@ pub struct Progress {
     pub discarded: Vec<Stamp>,
     /// Hashes of keyless rows that a delete missed while a parked transaction may have held them.
     pub owed_removals: Vec<[u8; 16]>,
+}
+
+impl Progress {
+    pub fn of(snapshot: &Snapshot) -> Result<Progress, DecodeError> {
+        Ok(snapshot.progress.as_deref().map(Progress::from_bytes).transpose()?.unwrap_or_default())
+    }
+
+    /// Whether the site has admitted this origin, and so keeps its watermark for it.
+    pub fn knows(&self, origin: Origin) -> bool {
+        self.frontiers.get(origin) >= ADMITTED
+    }
+
+    pub(crate) fn admit(&mut self, origin: Origin) {
+        self.frontiers.raise(origin, ADMITTED);
+        self.last_changes.raise(origin, ADMITTED);
+    }
+
+    /// The last change of each origin that has one.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = (Origin, Clock)> {
+        self.last_changes.iter().filter(|(_, clock)| *clock > ADMITTED)
+    }
+
+    /// Has the site's later commits follow all of this.
+    pub(crate) fn barrier(&self) -> Marker {
+        Marker::Barrier { announce: self.frontiers.highest(), seen: self.last_changes.clone() }
+    }
 }
 
 impl Stored for Progress {

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
-use toklat_protocol::{
-    Clock, Origin, Stamp, Stored, TrailPosition, Transaction, unpack_transaction,
-};
+use toklat_protocol::{Clock, Origin, Stamp, TrailPosition, Transaction, unpack_transaction};
 
 use crate::binding::{Binder, Effect, Purpose, Table};
 use crate::fault::Interrupt;
@@ -14,8 +12,9 @@ use crate::key::Key;
 use crate::memory::{Memory, stamps};
 use crate::progress::StoredBase;
 use crate::replay::{Change, Image};
+use crate::roster::{ADMITTED, up_to_end};
 use crate::table_history::TableHistory;
-use crate::{BaseId, Budget, Fault, Parked, Progress, Snapshot, Trails};
+use crate::{BaseId, Budget, Fault, Parked, Progress, Roster, Snapshot, Trails};
 
 /// A trail does not yet reach as far as the site's progress: it is still being fetched.
 #[derive(Debug)]
@@ -23,18 +22,19 @@ pub(crate) struct Missing(pub Origin);
 
 pub(crate) fn rebuild(
     site: Origin,
-    peers: &[Origin],
+    roster: &Roster,
     budget: &Budget,
     snapshot: Snapshot,
     binder: &mut Binder,
     trails: &mut dyn Trails,
 ) -> Result<Result<Memory, Missing>, Interrupt> {
-    let stored = snapshot.progress.as_deref().map(Progress::from_bytes);
-    let progress = stored.transpose().map_err(Fault::from)?.unwrap_or_default();
+    let progress = Progress::of(&snapshot).map_err(Fault::from)?;
     let mut sources = Vec::new();
-    for (origin, end) in progress.last_changes.iter().chain([(site, progress.absorbed)]) {
-        if end > progress.watermark {
-            if trails.read(origin, end.previous().into())?.is_empty() {
+    let last_changes = progress.changes().map(|last| up_to_end(&roster.ends, last));
+    for (origin, end) in last_changes.chain([(site, progress.absorbed)]) {
+        if end > progress.watermark.max(ADMITTED) {
+            let is_known = roster.sites.contains_key(&origin);
+            if !is_known || trails.read(origin, end.previous().into())?.is_empty() {
                 return Ok(Err(Missing(origin)));
             }
             let (read, transactions, index) = (progress.watermark.into(), VecDeque::new(), 0);
@@ -49,7 +49,8 @@ pub(crate) fn rebuild(
         parked.insert(row.stamp, Parked { transaction, changes, error: row.error });
     }
     binder.use_tables(snapshot.tables);
-    let mut memory = Memory::new(site, peers, budget, snapshot.version, progress, binder);
+    let peers = roster.peers(site, &progress);
+    let mut memory = Memory::new(site, &peers, budget, snapshot.version, progress, binder);
     memory.parked = parked;
     // Every base that history does not write again is left over, and goes.
     memory.base_writes = snapshot.bases.iter().map(|(id, _)| (*id, None)).collect();
@@ -143,7 +144,7 @@ fn base_of(
     if let Some(row) = history.last_spilled_row(key)? {
         return Ok(row);
     }
-    let stored = (!bases.is_empty()).then(|| bases.get(&base_id(table, key, change.order)));
+    let stored = (!bases.is_empty()).then(|| bases.get(&base_id(change)));
     let Some(body) = stored.flatten() else { return Ok(change.old.clone()) };
     let StoredBase { columns, row } = StoredBase::decode(body)?;
     let fit = |row| table.projection(&columns).map(|fitted| fitted.of(&row));

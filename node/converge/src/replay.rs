@@ -175,7 +175,7 @@ fn choose(group: &Group, origin: Origin, row: &Cells, new: &Cells) -> Option<Kep
     let change_against_row = match &group.handler {
         Handler::Latest => Ordering::Greater,
         Handler::Earliest => Ordering::Less,
-        Handler::Home { site } if *site == origin => Ordering::Greater,
+        Handler::Home { site } if site.is_same_site(origin) => Ordering::Greater,
         Handler::Home { .. } => Ordering::Less,
         Handler::Maximum { .. } => by_value(|order| order)?,
         Handler::Minimum { .. } => by_value(Ordering::reverse)?,

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use bytes::{Buf, BufMut, Bytes};
 use toklat_protocol::{Clock, DecodeError, Origin, Row};
 
-use crate::binding::{Rules, Table};
+use crate::binding::Rules;
 use crate::history::{Entry, KeyHistory, base_id};
 use crate::key::Key;
 use crate::replay::{Change, Image, Order};
@@ -111,7 +111,6 @@ impl Run {
     /// `last` is the order of the latest of all these changes.
     pub fn write(
         out: &mut RunFile,
-        table: &Table,
         mut keys: Vec<(u64, &Key, &KeyHistory)>,
         keyless: impl Iterator<Item = Change>,
         last: Order,
@@ -146,7 +145,7 @@ impl Run {
                     .zip(filter_bits(hash))
                     .for_each(|(word, bit)| *word |= bit);
                 run.put_key(&mut out.buffer, key, history);
-                breaks.extend(breaks_of(table, key, history, number));
+                breaks.extend(breaks_of(history, number));
                 first = number + 1;
             }
             bucket.end = out.seal()?.end;
@@ -319,18 +318,13 @@ impl Run {
 }
 
 /// All but a break at the key's first change, whose base is stored already.
-fn breaks_of<'a>(
-    table: &'a Table,
-    key: &'a Key,
-    history: &'a KeyHistory,
-    key_number: u32,
-) -> impl Iterator<Item = Break> + 'a {
+fn breaks_of(history: &KeyHistory, key_number: u32) -> impl Iterator<Item = Break> {
     let pairs = history.entries.iter().zip(history.entries.iter().skip(1));
     pairs.filter(|(before, entry)| before.after != entry.change.old).map(move |(before, entry)| {
         Break {
             from: before.change.order.clock,
             until: entry.change.order.clock,
-            id: base_id(table, key, entry.change.order),
+            id: base_id(&entry.change),
             row: before.after.clone(),
             key_number,
         }

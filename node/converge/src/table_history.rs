@@ -78,7 +78,7 @@ impl TableHistory {
         let start = || KeyHistory::starting_from(found.clone());
         let history = self.keys.entry(key.clone()).or_insert_with(start);
         if history.insert(changes) {
-            history.store_base(&self.table, &key, writes);
+            history.store_base(&self.table, writes);
             self.due.push(Reverse((first.order.clock, key)));
         }
     }
@@ -90,7 +90,7 @@ impl TableHistory {
 
     /// Forgets every key. The caller records again whatever follows `order`.
     pub fn truncate(&mut self, order: Order, writes: &mut BaseWrites) {
-        self.keys.iter_mut().for_each(|(key, history)| history.drop_base(&self.table, key, writes));
+        self.keys.values_mut().for_each(|history| history.drop_base(writes));
         writes.extend(self.spilled_bases.drain().map(|Reverse((_, id))| (id, None)));
         let (truncated, revision) = (Some(order), self.revision + 1);
         *self = TableHistory { truncated, revision, ..TableHistory::new(self.table.clone()) };
@@ -127,7 +127,7 @@ impl TableHistory {
                 continue;
             }
             self.weight -= freed;
-            history.store_base(&self.table, &key, writes);
+            history.store_base(&self.table, writes);
             match history.entries.front() {
                 Some(first) => self.due.push(Reverse((first.change.order.clock, key))),
                 None => drop(self.keys.remove(&key)),
@@ -171,11 +171,11 @@ impl TableHistory {
         let Some(last) = ends.chain(self.keyless.keys().map(|(order, _)| *order)).max() else {
             return Ok(());
         };
-        let stored = self.keys.iter().filter_map(|(key, h)| h.stored_base(&self.table, key));
+        let stored = self.keys.values().filter_map(KeyHistory::stored_base);
         self.spilled_bases.extend(stored.map(Reverse));
         let keys = self.keys.iter().map(|(key, history)| (run::hash(key), key, history));
         let keyless = std::mem::take(&mut self.keyless).into_values();
-        self.runs.push(Run::write(out, &self.table, keys.collect(), keyless, last)?);
+        self.runs.push(Run::write(out, keys.collect(), keyless, last)?);
         (self.keys, self.due, self.weight) = Default::default();
         Ok(())
     }
@@ -199,7 +199,7 @@ impl TableHistory {
             self.weight += piece.entries.iter().map(|entry| entry.change.weight()).sum::<usize>();
             piece.assume_base_is_stored();
             if let Some(mut later) = self.keys.remove(key) {
-                later.drop_base(&self.table, key, writes);
+                later.drop_base(writes);
                 piece.go_on_with(later);
             }
             self.keys.insert(key.clone(), piece);

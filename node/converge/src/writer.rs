@@ -36,7 +36,7 @@ pub struct ColumnSchema {
 /// An index into the tables of the last [`Snapshot`].
 pub type TableId = usize;
 
-/// Names a stored base: a hash of its table, its key and the place of its change.
+/// Names a stored base: a hash of its table and the place of its change.
 pub type BaseId = [u8; 16];
 
 /// A point in a site's log, counted so that later points are never lower.

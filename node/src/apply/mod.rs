@@ -48,7 +48,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let mut writer = site.database()?.writer().await?;
     let scratch = Rc::new(SpillDir::emptied(node.data_dir.join("spill").join(&site.name))?);
     let budget = Budget { bytes: memory_share(node), scratch };
-    let mut applier = Applier::new(site.origin, origins.clone(), budget);
+    let mut applier = Applier::new(site.origin, origins.clone().into(), budget);
     let mut trails = TrailReader::new(node, site);
     let mut inbox = site.errand_inbox.lock().await;
     let (mut growth, mut plans) = (node.trails.watch_growth(), node.control.watch());

@@ -164,5 +164,6 @@ fn table_catalog() {
 
 #[test]
 fn origin_is_the_xxh3_of_the_name() {
-    assert_eq!(Origin::of_site(""), Origin(0x2d06_8005_38d3_94c2));
+    assert_eq!(Origin::of_site(""), Origin(0x2d06_8005_38d3_0000));
+    assert_eq!(Origin::of_life("", 258), Origin(0x2d06_8005_38d3_0102));
 }

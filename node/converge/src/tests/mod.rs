@@ -52,7 +52,7 @@ fn names(list: &str) -> Vec<String> {
 }
 
 fn site(name: &str) -> Origin {
-    Origin(SITES.iter().position(|site| *site == name).unwrap() as u64)
+    Origin((SITES.iter().position(|site| *site == name).unwrap() as u64) << 16)
 }
 
 /// The table `t`, whose key is `id`.
