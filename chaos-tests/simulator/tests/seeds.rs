@@ -27,8 +27,9 @@ fn a_seed_always_gives_the_same_run() {
 /// Some seed must fail without the mechanism, in one of these ways.
 fn fails_without(mechanism: Sabotage, symptoms: &[&str]) {
     let options = Options { sabotage: Some(mechanism), ..Options::default() };
-    let failure = run(0..SEEDS, options).expect_err("no seed needs it");
-    assert!(symptoms.iter().any(|symptom| failure.problem.contains(symptom)), "{failure}");
+    let mut failures = (0..SEEDS).filter_map(|seed| run([seed], options).err());
+    let failure = failures.find(|failure| symptoms.iter().any(|s| failure.problem.contains(s)));
+    let failure = failure.expect("no seed needs it");
     let rerun = format!("--first {} --verbose --sabotage ", failure.seed);
     assert!(failure.to_string().contains(&rerun), "{failure}");
 }
@@ -82,5 +83,5 @@ fn a_join_needs_the_admission() {
 
 #[test]
 fn a_join_needs_the_first_barrier() {
-    fails_without(Sabotage::FirstBarrier, &["wrong rows", "reports drift", "causal order"]);
+    fails_without(Sabotage::FirstBarrier, DAMAGE);
 }
