@@ -20,7 +20,7 @@ impl Difference {
         Difference { line: line.replace('\n', "\\n"), is_removal }
     }
 
-    /// Whether a node or an entry goes, or tables may come to be excluded.
+    /// Whether a node, a site or an entry goes, tables may come to be excluded, or rows replaced.
     pub fn is_removal(&self) -> bool {
         self.is_removal
     }
@@ -51,19 +51,10 @@ impl Cluster {
                 "the cluster {old} cannot be renamed to {new}; keep name = \"{old}\""
             ));
         }
-        let names = |cluster: &Cluster| -> BTreeSet<_> {
-            cluster.sites.iter().map(|site| site.name.clone()).collect()
-        };
-        let (old, new) = (names(self), names(new));
-        let removed = old.difference(&new).map(|site| format!("removes {site}"));
-        let added = new.difference(&old).map(|site| format!("adds {site}"));
-        match removed.chain(added).collect::<Vec<_>>().join(", ") {
-            changes if changes.is_empty() => Ok(()),
-            changes => Err(format!(
-                "this version cannot add, remove or rename sites, and the new configuration \
-                 {changes}; keep the sites as they are"
-            )),
+        if !self.sites.iter().any(|site| new.site(&site.name).is_some()) {
+            return Err("none of the cluster's sites would remain; add the new ones first".into());
         }
+        Ok(())
     }
 }
 
@@ -83,6 +74,10 @@ fn excludes(entry: &Settings) -> bool {
     entry.iter().any(|(key, value)| *key == "exclude" && value.as_deref() == Some("true"))
 }
 
+fn replaces_rows(entry: &Settings) -> bool {
+    entry.iter().any(|(key, value)| *key == "replace_rows" && value.is_some())
+}
+
 /// Entries are paired by name, and table entries that share one in their order.
 fn changed_entries(kind: &str, old: &[Settings], new: &[Settings]) -> Vec<Difference> {
     let mut unpaired = HashMap::<_, Vec<_>>::new();
@@ -98,7 +93,8 @@ fn changed_entries(kind: &str, old: &[Settings], new: &[Settings]) -> Vec<Differ
             found.extend(changed_keys(&place, &old[index], entry));
         } else {
             let line = format!("+ {place}: {}", joined(&entry[1..], ", "));
-            found.push(Difference::new(line.trim_end_matches([':', ' ']).into(), excludes(entry)));
+            let is_removal = excludes(entry) || replaces_rows(entry);
+            found.push(Difference::new(line.trim_end_matches([':', ' ']).into(), is_removal));
         }
     }
     for index in unpaired.into_values().flatten().collect::<BTreeSet<_>>() {
@@ -114,8 +110,9 @@ fn changed_entries(kind: &str, old: &[Settings], new: &[Settings]) -> Vec<Differ
 fn changed_keys(place: &str, old: &Settings, new: &Settings) -> Vec<Difference> {
     let mut found = Vec::new();
     for ((key, old), (_, new)) in std::iter::zip(old, new).filter(|(old, new)| old != new) {
+        let replaces_rows = *key == "replace_rows" && new.is_some();
         let [old, new] = [old, new].map(|value| value.as_deref().unwrap_or("(not set)"));
-        let is_removal = *key == "exclude" && (new == "true" || old == "false");
+        let is_removal = replaces_rows || *key == "exclude" && (new == "true" || old == "false");
         found.push(Difference::new(format!("~ {place}: {key} {old} -> {new}"), is_removal));
     }
     found

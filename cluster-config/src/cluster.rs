@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{SiteUrl, TableEntry};
+use crate::{SiteUrl, TableEntry, TablePattern};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -18,6 +18,10 @@ pub struct Cluster {
     pub trail_limit: u64,
     /// What each node's apply may hold in memory, in bytes. The rest goes to disk.
     pub memory_budget: u64,
+    /// How often the cluster compares its sites by itself.
+    pub verify_every: Option<Duration>,
+    /// The most rows a second that such a comparison reads at each site.
+    pub verify_rate: Option<u64>,
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     /// In the order of the file, which matters: see [`Cluster::table_settings`].
@@ -38,6 +42,7 @@ impl Cluster {
         let mut cluster = self.clone();
         for site in &mut cluster.sites {
             site.url = site.url.without_secret();
+            site.capture_url = site.capture_url.as_ref().map(SiteUrl::without_secret);
         }
         cluster
     }
@@ -66,6 +71,20 @@ pub struct Site {
     pub node: String,
     /// The nodes that run its roles in preference to `node`, best first.
     pub capture_on: Vec<String>,
+    /// A physical standby of the database, whose log is read in its place.
+    pub capture_url: Option<SiteUrl>,
+    /// The site that it takes its schema and rows from. Counts only when the site is added.
+    pub copy_from: Option<String>,
+    /// The tables whose rows that copy may throw away.
+    pub replace_rows: Vec<TablePattern>,
+}
+
+impl Site {
+    /// `names` are as for [`Cluster::table_settings`].
+    pub fn may_replace_rows(&self, names: &[(Option<&str>, &str)]) -> bool {
+        let mut patterns = self.replace_rows.iter();
+        patterns.any(|pattern| names.iter().any(|&(schema, table)| pattern.matches(schema, table)))
+    }
 }
 
 pub(crate) const MAX_NAME_CHARS: usize = 40;

@@ -38,6 +38,16 @@ fn top() -> Value {
             "pattern": BYTES.pattern(),
             "default": BYTES.format(DEFAULT_MEMORY_BUDGET),
         },
+        "verify_every": {
+            "description": "How often the cluster compares its sites by itself, as in 24h",
+            "type": "string",
+            "pattern": MILLISECONDS.pattern(),
+        },
+        "verify_rate": {
+            "description": "The most rows a second that a scheduled comparison reads at each site",
+            "type": "integer",
+            "minimum": 1,
+        },
         "protection": choice("Whether a commit waits for other sites", &["performance"]),
         "node": { "description": "Toklat processes", "type": "array", "minItems": 1, "items": node() },
         "site": { "description": "Databases", "type": "array", "minItems": 1, "items": site() },
@@ -69,6 +79,9 @@ fn site() -> Value {
         "url": text("postgres://USER@HOST/DATABASE or sqlite:FILE; ${VAR} is expanded"),
         "node": name("The node that runs its capture and apply"),
         "capture_on": set("Nodes to prefer to `node`, best first. Not for SQLite", json!("string")),
+        "capture_url": text("A physical standby to read the log from. Not for SQLite"),
+        "copy_from": name("The site to take schema and rows from, when this one is added"),
+        "replace_rows": set("Tables whose rows the copy may throw away", json!("string")),
         "role": choice("Whether applications write to it", &["writable"]),
     });
     object(&["name", "url", "node"], keys)

@@ -18,8 +18,14 @@ name = "toklat"
 # The default is 2, or 1 with a single node.
 # trail_copies = 1
 
+# Compare the sites on a schedule, reading at most so many rows a second.
+# verify_every = "24h"
+# verify_rate = 50000
+
 # A node is one Toklat process, and a site is one database. To run a node on
 # another machine, give every node a peer address that the others can reach.
+# Sites are taken to start out equal. To fill an empty one from another, add
+# copy_from = "SITE" to its entry.
 "#;
 
 const TABLES: &str = r#"
@@ -144,8 +150,8 @@ mod tests {
     #[test]
     fn the_examples_work_when_uncommented() {
         let mut text = written(&["sqlite:a.db"]).unwrap();
-        for start in ["[[", "]", "  {", "name", "exclude", "on_delete", "conflict", "trail_copies"]
-        {
+        let keys = ["name", "exclude", "on_delete", "conflict", "trail_copies", "verify_"];
+        for start in ["[[", "]", "  {"].into_iter().chain(keys) {
             text = text.replace(&format!("\n# {start}"), &format!("\n{start}"));
         }
         let cluster = Cluster::parse(&text, "f").unwrap();

@@ -70,7 +70,7 @@ impl UrlError {
             Self::MissingVariable(_) => "set it for the process that connects to this site",
             Self::MalformedVariable => "write ${NAME}, with letters, digits and _ in the name",
             Self::MissingPassword => {
-                "write it in the site's url in this node's file and restart the node, or use ${VAR} for it"
+                "write it in the site's entry in this node's file and restart the node, or use ${VAR} for it"
             }
             Self::UnknownScheme | Self::Mysql => {
                 "write postgres://USER@HOST/DATABASE, sqlite:///absolute/file.db or sqlite:relative.db"

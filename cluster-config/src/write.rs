@@ -1,5 +1,7 @@
 //! A cluster as the keys and values of a file.
 
+use std::time::Duration;
+
 use toml::Value;
 
 use crate::quantity::{BYTES, MILLISECONDS};
@@ -24,13 +26,14 @@ impl Cluster {
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        let retention = u64::try_from(self.trail_retention.as_millis()).unwrap_or(u64::MAX);
         vec![
             ("name", text(&self.name)),
             ("trail_copies", Some(self.trail_copies.to_string())),
-            ("trail_retention", text(&MILLISECONDS.format(retention))),
+            ("trail_retention", duration(self.trail_retention)),
             ("trail_limit", text(&BYTES.format(self.trail_limit))),
             ("memory_budget", text(&BYTES.format(self.memory_budget))),
+            ("verify_every", self.verify_every.and_then(duration)),
+            ("verify_rate", self.verify_rate.map(|rate| rate.to_string())),
         ]
     }
 }
@@ -50,11 +53,15 @@ impl Node {
 
 impl Site {
     pub(crate) fn settings(&self) -> Settings {
+        let replaced: Vec<_> = self.replace_rows.iter().map(ToString::to_string).collect();
         vec![
             ("name", text(&self.name)),
             ("url", text(self.url.written())),
             ("node", text(&self.node)),
             ("capture_on", (!self.capture_on.is_empty()).then(|| list(&self.capture_on))),
+            ("capture_url", self.capture_url.as_ref().and_then(|url| text(url.written()))),
+            ("copy_from", self.copy_from.as_deref().and_then(text)),
+            ("replace_rows", (!replaced.is_empty()).then(|| list(&replaced))),
         ]
     }
 }
@@ -103,6 +110,10 @@ pub(crate) fn joined(settings: &[(&str, Option<String>)], separator: &str) -> St
 
 fn text(text: &str) -> Option<String> {
     Some(Value::from(text).to_string())
+}
+
+fn duration(duration: Duration) -> Option<String> {
+    text(&MILLISECONDS.format(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)))
 }
 
 fn list(items: &[String]) -> String {

@@ -155,8 +155,6 @@ fn settings_that_this_version_lacks_are_refused_at_their_line() {
     for (after, setting) in [
         (top, "protection = 'availability'"),
         (site, "role = 'standby'"),
-        (site, "copy_from = 'west'"),
-        (site, "capture_url = 'postgres://u:s3cret@h/d'"),
         (site, "delay = '1h'"),
         (table, "on_unique = 'latest'"),
         (table, "conflict = [{ resolve = 'manual' }]"),
@@ -352,10 +350,52 @@ fn differences_are_listed_and_removals_marked() {
 }
 
 #[test]
-fn a_running_cluster_keeps_its_name_and_sites() {
+fn a_running_cluster_keeps_its_name_and_a_site() {
     let check = |new: &str| parse(FILE).check_change(&parse(new));
-    assert_eq!(check(&with_nodes(&[""])), Ok(()));
+    let without_west = FILE.replace("\"west\"", "'north'");
+    assert_eq!(check(&without_west), Ok(()));
     assert!(check(&FILE.replace("\"shop\"", "'store'")).unwrap_err().contains("renamed"));
-    let refusal = check(&FILE.replace("\"west\"", "'north'")).unwrap_err();
-    assert!(refusal.contains("removes west, adds north"), "{refusal}");
+    assert!(check(&without_west.replace("\"east\"", "'south'")).unwrap_err().contains("remain"));
+}
+
+fn with_keys(top: &str, east: &str, west: &str) -> String {
+    format!("{top}\n{FILE}")
+        .replace("node = \"n1\"", &format!("node = 'n1'\n{east}"))
+        .replace("node = \"n2\"", &format!("node = 'n2'\n{west}"))
+}
+
+#[test]
+fn copies_standbys_and_schedules_are_read_and_written() {
+    let east = "copy_from = 'west'\nreplace_rows = ['orders', 'log.*']\n\
+                capture_url = 'postgres://toklat:0ther@standby/shop'";
+    let cluster = parse(&with_keys("verify_every = '12h'\nverify_rate = 500", east, ""));
+    assert_eq!(cluster.verify_every.map(|every| every.as_secs()), Some(12 * 3600));
+    assert_eq!(cluster.verify_rate, Some(500));
+    let east = &cluster.sites[0];
+    assert_eq!(east.copy_from.as_deref(), Some("west"));
+    assert!(east.may_replace_rows(&[(None, "orders"), (None, "orders_1")]));
+    assert!(!east.may_replace_rows(&[(None, "accounts")]));
+    assert_eq!(parse(&cluster.to_toml_without_secrets()), cluster);
+    assert!(!cluster.to_toml_without_secrets().contains("0ther"));
+    let differences = parse(FILE).differences(&cluster);
+    assert_eq!(differences.iter().filter(|each| each.is_removal()).count(), 1);
+    assert!(!format!("{differences:?}").contains("0ther"));
+}
+
+#[test]
+fn copies_standbys_and_schedules_are_checked() {
+    for (top, east, west, words) in [
+        ("", "copy_from = 'wets'", "", "did you mean `west`?"),
+        ("", "copy_from = 'east'", "", "leads back to it"),
+        ("", "copy_from = 'west'", "copy_from = 'east'", "leads back to it"),
+        ("", "replace_rows = ['a']", "", "without `copy_from`"),
+        ("", "copy_from = 'west'\nreplace_rows = ['a, b']", "", "outside double quotes"),
+        ("", "capture_url = 'sqlite:a.db'", "", "SQLite has none"),
+        ("", "", "capture_url = 'postgres://u:s3cret@h/d'", "SQLite has none"),
+        ("verify_every = '0'", "", "", "at least 1s"),
+        ("verify_every = 'daily'", "", "", "not a duration"),
+        ("verify_rate = 0", "", "", "at least 1 row"),
+    ] {
+        assert_refused(&with_keys(top, east, west), words);
+    }
 }

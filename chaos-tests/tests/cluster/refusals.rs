@@ -18,11 +18,10 @@ fn refuses(cluster: &Cluster, edit: impl FnOnce(), command: &str, code: i32, rea
 }
 
 #[test]
-fn unknown_or_new_sites_and_unconfirmed_removals_are_refused() {
+fn unknown_sites_and_unconfirmed_removals_are_refused() {
     let cluster = running(TWO_FILES, &["w"]);
     let additions = [
         ("[[table]]\nname = 't'\nconflict = [{ resolve = 'home', site = 'mars' }]", "mars"),
-        ("[[site]]\nname = 'c'\nurl = 'sqlite:c.db'\nnode = 'w'", "adds c"),
         ("[[table]]\nname = 't'\nexclude = true", "--yes"),
     ];
     for (entry, reason) in additions {

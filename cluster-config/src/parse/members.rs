@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
+use super::donors;
 use super::section::{Field, Keys, Section};
 use crate::address::{Address, Host};
 use crate::cluster::{MAX_NAME_CHARS, is_valid_name};
@@ -20,8 +21,17 @@ pub(crate) const NODE: Keys = Keys {
 };
 pub(crate) const SITE: Keys = Keys {
     place: "[[site]]",
-    known: &["name", "url", "node", "capture_on", "role"],
-    unsupported: &["copy_from", "capture_url", "delay"],
+    known: &[
+        "name",
+        "url",
+        "node",
+        "capture_on",
+        "capture_url",
+        "copy_from",
+        "replace_rows",
+        "role",
+    ],
+    unsupported: &["delay"],
 };
 
 pub(super) struct Members<'a> {
@@ -39,7 +49,8 @@ pub(super) fn read<'a>(nodes: &[Section<'a>], sites: &[Section<'a>]) -> Members<
     };
     let read = nodes.iter().filter_map(|section| Some((reader.node(section)?, section))).collect();
     let nodes = link(read, &reader.node_names, nodes.len());
-    let sites = sites.iter().filter_map(|section| reader.site(section)).collect();
+    let read = sites.iter().filter_map(|section| Some((reader.site(section)?, section))).collect();
+    let sites = donors::read(read, &reader.site_names);
     Members { nodes, sites, site_names: reader.site_names }
 }
 
@@ -234,10 +245,8 @@ impl<'a> Reader<'a> {
             .get("capture_on")
             .and_then(|field| Some((self.node_names.references(&field)?, field)));
         let field = section.require("url", "\"postgres://USER@HOST/DATABASE\"")?;
-        let url: SiteUrl = match field.text()?.parse() {
-            Ok(url) => url,
-            Err::<_, UrlError>(error) => return field.refuse(error.cause(), error.help()),
-        };
+        let url = site_url(&field)?;
+        let capture_url = section.get("capture_url").and_then(|field| standby_url(&field, &url));
         let capture_on = match capture_on {
             Some((_, field)) if url.engine() == Some(Engine::Sqlite) => field.refuse(
                 "a SQLite site runs only on the node that has its file".into(),
@@ -250,7 +259,15 @@ impl<'a> Reader<'a> {
             let help = "each site needs a database of its own";
             return field.refuse("another site has this URL's database".into(), help);
         }
-        Some(Site { name: name?.to_owned(), url, node: node.to_owned(), capture_on })
+        Some(Site {
+            name: name?.to_owned(),
+            url,
+            node: node.to_owned(),
+            capture_on,
+            capture_url,
+            copy_from: None,
+            replace_rows: Vec::new(),
+        })
     }
 
     fn database(&self, url: &SiteUrl, node: &'a str) -> (Scope<'a>, Claim) {
@@ -266,6 +283,20 @@ impl<'a> Reader<'a> {
             (scope, Claim::Database(target.to_owned()))
         }
     }
+}
+
+fn site_url(field: &Field) -> Option<SiteUrl> {
+    let parsed = field.text()?.parse::<SiteUrl>();
+    parsed.map_or_else(|error: UrlError| field.refuse(error.cause(), error.help()), Some)
+}
+
+fn standby_url(field: &Field, primary: &SiteUrl) -> Option<SiteUrl> {
+    let standby = site_url(field)?;
+    if [primary, &standby].iter().any(|url| url.engine() == Some(Engine::Sqlite)) {
+        let message = "`capture_url` names a standby of a PostgreSQL site, and SQLite has none";
+        return field.refuse(message.into(), "remove `capture_url`");
+    }
+    Some(standby)
 }
 
 fn address<'a>(field: &Field<'a>) -> Option<(&'a str, Address)> {

@@ -3,6 +3,7 @@
 //! The TOML is walked by hand rather than deserialized, so that one run finds every mistake.
 //! Each reader notes what is wrong and goes on; its result counts only if nothing was noted.
 
+mod donors;
 pub(crate) mod members;
 mod section;
 mod syntax;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use toml::de::DeTable;
 
-use self::section::{Keys, Mistakes, Section};
+use self::section::{Field, Keys, Mistakes, Section};
 use crate::quantity::{BYTES, MILLISECONDS};
 use crate::{Cluster, ConfigError};
 
@@ -23,6 +24,7 @@ const DEFAULT_TRAIL_COPIES: usize = 2;
 pub(crate) const DEFAULT_TRAIL_LIMIT: u64 = 100 << 30;
 pub(crate) const DEFAULT_MEMORY_BUDGET: u64 = 128 << 20;
 const SMALLEST_SIZE: u64 = 1 << 20;
+const SHORTEST_VERIFY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) const TOP: Keys = Keys {
     place: "the top of the file",
@@ -32,6 +34,8 @@ pub(crate) const TOP: Keys = Keys {
         "trail_retention",
         "trail_limit",
         "memory_budget",
+        "verify_every",
+        "verify_rate",
         "protection",
         "node",
         "site",
@@ -76,7 +80,10 @@ fn read(top: &Section) -> Option<Cluster> {
     let members = members::read(&node_sections, &top.blocks("site", &members::SITE));
     let tables = top.blocks("table", &tables::TABLE);
     let tables = tables.iter().filter_map(|each| tables::read(each, &members.site_names)).collect();
-    let (retention, limit) = (trail_retention(top), size(top, "trail_limit", DEFAULT_TRAIL_LIMIT));
+    let retention = top.get("trail_retention").map_or(Some(Duration::ZERO), |it| duration(&it));
+    let limit = size(top, "trail_limit", DEFAULT_TRAIL_LIMIT);
+    let verify_every = top.get("verify_every").and_then(|field| verify_interval(&field));
+    let verify_rate = top.get("verify_rate").and_then(|field| verify_rate(&field));
     let memory_budget = size(top, "memory_budget", DEFAULT_MEMORY_BUDGET);
     let trail_copies = trail_copies(top, node_sections.len())?;
     let (trail_retention, trail_limit) = (retention?, limit?);
@@ -87,17 +94,31 @@ fn read(top: &Section) -> Option<Cluster> {
         trail_retention,
         trail_limit,
         memory_budget: memory_budget?,
+        verify_every,
+        verify_rate,
         nodes,
         sites,
         tables,
     })
 }
 
-fn trail_retention(top: &Section) -> Option<Duration> {
-    let Some(field) = top.get("trail_retention") else { return Some(Duration::ZERO) };
+fn duration(field: &Field) -> Option<Duration> {
     MILLISECONDS.parse(&field.text_or_integer()?).map(Duration::from_millis).or_else(|| {
         let help = "write a whole number and one of ms, s, m, h or d, as in \"36h\"";
-        field.refuse("`trail_retention` is not a duration".into(), help)
+        field.refuse(format!("`{}` is not a duration", field.key), help)
+    })
+}
+
+fn verify_interval(field: &Field) -> Option<Duration> {
+    Some(duration(field)?).filter(|interval| *interval >= SHORTEST_VERIFY_INTERVAL).or_else(|| {
+        field.refuse("`verify_every` must be at least 1s".into(), "leave it out for no schedule")
+    })
+}
+
+fn verify_rate(field: &Field) -> Option<u64> {
+    u64::try_from(field.integer()?).ok().filter(|rate| *rate > 0).or_else(|| {
+        let message = "`verify_rate` must be at least 1 row a second".to_owned();
+        field.refuse(message, "leave it out for no limit")
     })
 }
 

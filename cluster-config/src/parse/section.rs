@@ -80,7 +80,9 @@ impl<'a> Section<'a> {
             } else if !keys.known.contains(&word) {
                 let help = match word {
                     "trail_copies" | "trail_retention" | "trail_limit" | "memory_budget"
-                    | "protection" => "move it above the first [[...]] line".into(),
+                    | "verify_every" | "verify_rate" | "protection" => {
+                        "move it above the first [[...]] line".into()
+                    }
                     _ => mistakes.suggest(word, keys.known),
                 };
                 let message = format!("unknown key {} in {}", quoted(word), keys.place);
@@ -136,7 +138,7 @@ impl<'a> Section<'a> {
 
 /// A key's value, or one item of it. A method that returns `None` has noted why.
 pub(super) struct Field<'a> {
-    key: &'static str,
+    pub key: &'static str,
     value: &'a Spanned<DeValue<'a>>,
     mistakes: &'a Mistakes,
 }

@@ -59,7 +59,7 @@ pub(super) fn read<'a>(section: &Section<'a>, sites: &Names<'a>) -> Option<Table
     Some(TableEntry { name: name?, exclude, conflict, on_delete })
 }
 
-fn pattern(field: &Field) -> Option<TablePattern> {
+pub(super) fn pattern(field: &Field) -> Option<TablePattern> {
     const HELP: &str = "write one TABLE or SCHEMA.TABLE per entry, with * and ? as wildcards; \
                         quote an unusual name, as in name = 'sales.\"v1.2\"'";
     field

@@ -11,6 +11,8 @@ mod control;
 mod driver;
 mod founding;
 mod leader;
+mod life;
+mod lifecycle;
 mod member;
 mod membership;
 mod message;
@@ -29,6 +31,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use control::{Control, ControlError, ControlStatus};
+pub use life::{Census, Leftover, Life, LifeState};
 pub use membership::voters_of;
 pub use plan::{Assignment, Command, Pausable, Plan};
 

@@ -4,14 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use toklat_cluster_config::{Cluster, Engine, Site};
+use toklat_protocol::{Clock, Origin};
+
+use crate::{Leftover, Life, LifeState};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// 0 until a cluster is known: then `cluster` is the file's, and nothing is assigned.
     pub config_version: u64,
-    /// Without secrets.
+    /// Without secrets, and with the sites that are still being drained.
     #[serde(with = "as_toml")]
     pub cluster: Cluster,
+    /// All that the cluster's sites have ever had, the oldest first.
+    pub lives: Vec<Life>,
+    pub leftovers: Vec<Leftover>,
     pub assignments: BTreeMap<String, Assignment>,
     /// The node that an operator chose, by site.
     pub pinned: BTreeMap<String, String>,
@@ -52,6 +58,38 @@ pub enum Command {
         based_on: u64,
         #[serde(with = "as_toml")]
         cluster: Cluster,
+        /// The removed sites that are given up instead of drained.
+        lost: BTreeSet<String>,
+    },
+    /// From the site's holder: it has all that it needs to be live.
+    Joined {
+        life: Origin,
+        epoch: u64,
+    },
+    /// Closes that life as a lost one, and begins the site's next.
+    Rejoin {
+        life: Origin,
+        from: String,
+    },
+    /// From a leaving site's holder: all that it had committed is on `trail_copies` nodes.
+    Drained {
+        life: Origin,
+        epoch: u64,
+        absent: BTreeSet<String>,
+    },
+    /// A node's part of a [`Census`](crate::Census).
+    Holds {
+        life: Origin,
+        round: u64,
+        node: String,
+        last_change: Clock,
+    },
+    Uninstalled {
+        life: Origin,
+    },
+    /// Every site's watermark has passed the end of that life.
+    Retire {
+        life: Origin,
     },
     SetPaused {
         target: Pausable,
@@ -73,6 +111,8 @@ impl Plan {
         Plan {
             config_version: 0,
             cluster: seed.without_secrets(),
+            lives: Vec::new(),
+            leftovers: Vec::new(),
             assignments: BTreeMap::new(),
             pinned: BTreeMap::new(),
             drained: BTreeSet::new(),
@@ -85,8 +125,9 @@ impl Plan {
     pub fn first(seed: &Cluster) -> Plan {
         let mut plan = Plan { config_version: 1, ..Plan::unformed(seed) };
         for site in &seed.sites {
-            let node = plan.home(site).to_owned();
-            plan.assignments.insert(site.name.clone(), Assignment { node, epoch: 1 });
+            let state = site.copy_from.clone().map(|from| LifeState::Copying { from });
+            plan.begin_life(site, state.unwrap_or(LifeState::Live))
+                .expect("it is the site's first");
         }
         plan
     }

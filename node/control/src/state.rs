@@ -1,6 +1,6 @@
 //! What Raft replicates, and how each entry of its log changes it. No I/O and no clock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use toklat_cluster_config::{Cluster, Engine};
@@ -99,7 +99,17 @@ impl Plan {
     pub(crate) fn after(&self, command: &Command) -> Result<Plan, String> {
         let mut plan = self.clone();
         match command {
-            Command::ApplyConfig { based_on, cluster } => plan.configure(*based_on, cluster)?,
+            Command::ApplyConfig { based_on, cluster, lost } => {
+                plan.configure(*based_on, cluster, lost)?
+            }
+            Command::Joined { life, epoch } => plan.note_joined(*life, *epoch)?,
+            Command::Rejoin { life, from } => plan.rejoin(*life, from)?,
+            Command::Drained { life, epoch, absent } => plan.note_drained(*life, *epoch, absent)?,
+            Command::Holds { life, round, node, last_change } => {
+                plan.note_held(*life, *round, node, *last_change)
+            }
+            Command::Uninstalled { life } => plan.leftovers.retain(|it| it.life != *life),
+            Command::Retire { life } => plan.retire(*life),
             Command::SetPaused { target, paused } => {
                 target.sites().into_iter().try_for_each(|site| self.check_site(site))?;
                 if *paused {
@@ -125,11 +135,17 @@ impl Plan {
                 plan.displaced.remove(&site.name);
             }
         }
+        plan.forget_what_is_gone();
         plan.rehome_stranded_sites();
         Ok(plan)
     }
 
-    fn configure(&mut self, based_on: u64, cluster: &Cluster) -> Result<(), String> {
+    fn configure(
+        &mut self,
+        based_on: u64,
+        cluster: &Cluster,
+        lost: &BTreeSet<String>,
+    ) -> Result<(), String> {
         if based_on != self.config_version {
             return Err(format!(
                 "the change is based on version {based_on} of the configuration, but the cluster \
@@ -137,18 +153,21 @@ impl Plan {
                 self.config_version
             ));
         }
-        self.cluster.check_change(cluster)?;
-        if self.cluster != *cluster {
-            self.cluster = cluster.without_secrets();
-            self.config_version += 1;
-        }
+        let before = self.wanted_cluster();
+        before.check_change(cluster)?;
+        self.config_version += u64::from(before != *cluster);
+        self.change_sites(cluster, lost)
+    }
+
+    fn forget_what_is_gone(&mut self) {
+        let cluster = &self.cluster;
+        self.assignments.retain(|site, _| cluster.site(site).is_some());
         let is_movable = |site: &str| {
             cluster.site(site).is_some_and(|it| it.url.engine() != Some(Engine::Sqlite))
         };
         self.pinned.retain(|site, node| is_movable(site) && cluster.node(node).is_some());
         self.drained.retain(|node| cluster.node(node).is_some());
         self.paused.retain(|it| it.sites().iter().all(|site| cluster.site(site).is_some()));
-        Ok(())
     }
 
     fn pin(&mut self, name: &str, node: Option<&str>) -> Result<(), String> {
@@ -237,7 +256,8 @@ mod tests {
     #[test]
     fn a_retried_command_counts_once() {
         let mut state = Charter::first(&cluster(2, POSTGRES), BTreeMap::new()).state;
-        let command = Command::ApplyConfig { based_on: 1, cluster: cluster(3, POSTGRES) };
+        let command =
+            Command::ApplyConfig { based_on: 1, cluster: cluster(3, POSTGRES), lost: [].into() };
         let mut apply = |token| state.apply(&Change::Command { token, command: command.clone() });
         assert_eq!((apply(7), apply(7)), (Ok(true), Ok(true)));
         assert!(apply(8).unwrap_err().contains("is at version 2"));
@@ -249,7 +269,8 @@ mod tests {
         let mut plan = Plan::first(&cluster(4, &format!("{POSTGRES}\ncapture_on = ['n3']")));
         plan.pinned.insert("east".into(), "n3".into());
         plan.drained.insert("n4".into());
-        let command = Command::ApplyConfig { based_on: 1, cluster: cluster(2, POSTGRES) };
+        let command =
+            Command::ApplyConfig { based_on: 1, cluster: cluster(2, POSTGRES), lost: [].into() };
         let plan = plan.after(&command).unwrap();
         assert_eq!(plan.assignments["east"], Assignment { node: "n1".into(), epoch: 2 });
         assert!(plan.pinned.is_empty() && plan.drained.is_empty());

@@ -1,5 +1,6 @@
 //! Requests and answers, as JSON. What `--json` prints is these types, so fields are only added.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -10,7 +11,7 @@ use serde_json::Value as Json;
 use toklat_cluster_config::Cluster;
 pub use toklat_control::Pausable;
 use toklat_converge::Conflict;
-use toklat_protocol::Clock;
+use toklat_protocol::{Clock, Origin};
 use toklat_site::Finding;
 
 /// Each names its answer.
@@ -25,14 +26,18 @@ pub enum Request {
     NodeReport,
     /// `bool`: whether that changed anything.
     SetPaused { target: Pausable, paused: bool },
-    /// [`TrailPage`], from the asked node's copy of the site's trail.
-    Trail { site: String, after: Clock },
-    /// `Clock`: where the asked node's copy of the site's trail ends.
-    TrailEnd { site: String },
+    /// [`TrailPage`], from the asked node's copy of that life's trail.
+    Trail { life: Origin, after: Clock },
+    /// `Clock`: where the asked node's copy of that life's trail ends.
+    TrailEnd { life: Origin },
+    /// `Vec<Life>`: all that the cluster's sites have had.
+    Lives,
+    /// `Vec<Transition>`
+    Transitions,
     /// [`Config`]
     Config,
     /// [`Settling`]. Refused if the cluster's configuration is no longer of version `based_on`.
-    ApplyConfig { based_on: u64, cluster: Box<Cluster> },
+    ApplyConfig { based_on: u64, cluster: Box<Cluster>, lost: Lost },
     /// [`Settling`]
     Drain { node: String, drained: bool },
     /// [`Settling`]. Without a node, the site's roles go where the configuration prefers.
@@ -50,9 +55,9 @@ pub enum Request {
 pub enum SiteRequest {
     /// `Clock`: the site's last change, once all that was committed before is captured.
     AwaitCaptured,
-    /// `u64`: the size of the error queue, once each named site's changes up to its clock are
+    /// `u64`: the size of the error queue, once each life's changes up to its clock are
     /// applied or parked. Fails after a moment with what it waits for, to be asked again.
-    AwaitApplied { changes: Vec<(String, Clock)> },
+    AwaitApplied { changes: Vec<(Origin, Clock)> },
     /// `()`, once the site's roles have obeyed a pause or its end.
     AwaitPaused { target: Pausable, paused: bool },
     /// `()`, once the site is set up for this version of the configuration and its capture runs or
@@ -118,6 +123,35 @@ pub struct Config {
     pub cluster: Cluster,
 }
 
+/// What the operator gives up for good, with the changes that only it has.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Lost {
+    pub sites: BTreeSet<String>,
+    pub nodes: BTreeSet<String>,
+}
+
+/// A site that is joining or being removed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Transition {
+    pub site: String,
+    pub step: TransitionStep,
+    /// A sentence that says what it waits for.
+    pub detail: String,
+    /// An operator must mend something.
+    pub is_stopped: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TransitionStep {
+    Copying,
+    Adopting,
+    Rejoining,
+    Leaving,
+    Closing,
+    Uninstalling,
+}
+
 /// A change is committed; this says how far the cluster has come in carrying it out.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Settling {
@@ -128,6 +162,8 @@ pub struct Settling {
     pub holders: Vec<(String, String)>,
     /// What was still not done when the node stopped waiting. It goes on by itself.
     pub pending: Vec<String>,
+    /// Copies that have begun, and are not waited for.
+    pub under_way: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -141,6 +177,7 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub sites: Vec<SiteStatus>,
     pub links: Vec<LinkStatus>,
+    pub transitions: Vec<Transition>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -158,6 +195,10 @@ pub struct NodeStatus {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SiteStatus {
     pub name: String,
+    /// How often a site of this name has been removed or has rejoined.
+    pub life: u16,
+    /// `live`, or a step of joining or leaving.
+    pub state: String,
     /// Where its roles run.
     pub node: String,
     /// Rises each time that they move.
@@ -222,8 +263,10 @@ pub enum LinkState {
 pub struct NodeReport {
     pub trail_bytes: u64,
     pub problems: Vec<String>,
-    /// Per site, the last change in this node's copy of its trail.
-    pub trails: Vec<(String, Clock)>,
+    /// Per life, the last change in this node's copy of its trail.
+    pub trails: Vec<(Origin, Clock)>,
+    /// By site, what holds up this node's part of its removal.
+    pub removals: BTreeMap<String, String>,
     pub sites: Vec<SiteReport>,
 }
 

@@ -6,19 +6,16 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use toklat_cluster_config::{Cluster, Engine, Site};
+use toklat_cluster_config::{Engine, Site};
 use toklat_control::{Command, ControlError, Plan};
 
-use super::api::{AdminError, Config, NodeReport, Pausable, Request, Settling, SiteRequest};
-use super::server::{ask, ask_site, holder_of};
-use super::status::report_of;
+use super::api::{AdminError, Config, Pausable, Settling, SiteRequest};
+use super::server::{ask_site, holder_of};
 use crate::daemon::Node;
 
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
-const SETTLING_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long the remaining nodes get to fetch what only a leaving one has.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(50);
+pub const SETTLING_TIMEOUT: Duration = Duration::from_secs(20);
+pub const POLL: Duration = Duration::from_millis(50);
 
 impl From<ControlError> for AdminError {
     fn from(error: ControlError) -> AdminError {
@@ -35,12 +32,13 @@ pub fn unformed(node: &Node) -> AdminError {
     AdminError::Unjoined(format!("node {} has not joined the cluster yet: {why}", node.name))
 }
 
+pub fn formed_plan(node: &Node) -> Result<Arc<Plan>, AdminError> {
+    Some(node.control.plan()).filter(|plan| plan.config_version > 0).ok_or_else(|| unformed(node))
+}
+
 pub fn config(node: &Node) -> Result<Config, AdminError> {
-    let plan = node.control.plan();
-    if plan.config_version == 0 {
-        return Err(unformed(node));
-    }
-    Ok(Config { version: plan.config_version, cluster: plan.cluster.without_secrets() })
+    let plan = formed_plan(node)?;
+    Ok(Config { version: plan.config_version, cluster: plan.wanted_cluster() })
 }
 
 pub async fn set_paused(
@@ -91,52 +89,8 @@ pub async fn assign(
     Ok(settle(node, changed, |it| it.name == site, is_in_place).await)
 }
 
-pub async fn apply_config(
-    node: &Arc<Node>,
-    based_on: u64,
-    cluster: Cluster,
-) -> Result<Settling, AdminError> {
-    let plan = node.control.plan();
-    for leaving in plan.cluster.nodes.iter().filter(|old| cluster.node(&old.name).is_none()) {
-        refuse_stranding(node, &leaving.name, &cluster).await?;
-    }
-    let changed = node.control.submit(Command::ApplyConfig { based_on, cluster }).await?;
-    let is_in_place = |plan: &Plan, site: &str| {
-        plan.holder(site).is_some_and(|holder| plan.cluster.node(holder).is_some())
-    };
-    Ok(settle(node, changed, |_| true, is_in_place).await)
-}
-
-/// A node must not leave with changes that no remaining node has. Of one that does not answer,
-/// only capture can tell: it stops if its database has forgotten what nobody holds.
-async fn refuse_stranding(
-    node: &Arc<Node>,
-    leaving: &str,
-    next: &Cluster,
-) -> Result<(), AdminError> {
-    let Ok(NodeReport { trails, .. }) = report_of(node, leaving).await else { return Ok(()) };
-    let deadline = Instant::now() + HANDOVER_TIMEOUT;
-    for (site, last_change) in trails {
-        let request = Request::TrailEnd { site: site.clone() };
-        loop {
-            let ends =
-                next.nodes.iter().map(|n| timeout_at(deadline, ask(node, &n.name, &request)));
-            if join_all(ends).await.into_iter().flatten().flatten().max() >= Some(last_change) {
-                break;
-            } else if Instant::now() >= deadline {
-                return Err(AdminError::Failed(format!(
-                    "node {leaving} holds changes of site {site} that no remaining node has yet; \
-                     bring back what is down or paused, run `toklat wait`, and try again"
-                )));
-            }
-            sleep(POLL).await;
-        }
-    }
-    Ok(())
-}
-
 /// Waits until each site that is concerned runs where it should, under the newest configuration.
-async fn settle(
+pub async fn settle(
     node: &Arc<Node>,
     changed: bool,
     is_concerned: impl Fn(&Site) -> bool,
@@ -165,5 +119,5 @@ async fn settle(
     let pending = join_all(sites).await.into_iter().flatten().collect();
     let plan = node.control.plan();
     let holders = plan.assignments.iter().map(|(site, held)| (site.clone(), held.node.clone()));
-    Settling { changed, config_version, holders: holders.collect(), pending }
+    Settling { changed, config_version, holders: holders.collect(), pending, under_way: Vec::new() }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use toklat_converge::Fault;
-use toklat_protocol::{Clock, Origin, Stamp, Transaction, decode_record, unpack_transaction};
+use toklat_protocol::{Clock, Stamp, Transaction, decode_record, unpack_transaction};
 use toklat_site::QueuedError;
 
 use super::api::{AdminError, ErrorDetail, ErrorEntry, ErrorId, Retried, SiteRequest};
@@ -19,10 +19,6 @@ use crate::daemon::{HeldSite, Node, trail_fault};
 
 const MOST_LCRS_SHOWN: usize = 1000;
 const UNDO_TIMEOUT: Duration = Duration::from_secs(30);
-
-fn stamp_of(id: &ErrorId) -> Stamp {
-    Stamp { clock: id.clock, origin: Origin::of_site(&id.origin) }
-}
 
 fn entry(site: &HeldSite, QueuedError { parked_at, row }: QueuedError) -> ErrorEntry {
     let (site, origin) = (site.name.clone(), row.origin_name);
@@ -42,20 +38,36 @@ pub async fn list(site: &Arc<HeldSite>) -> Result<Vec<ErrorEntry>, AdminError> {
     Ok(queue.into_iter().map(|queued| entry(site, queued)).collect())
 }
 
-async fn load(site: &Arc<HeldSite>, id: &ErrorId) -> Result<(ErrorEntry, Transaction), AdminError> {
-    let stamp = stamp_of(id);
+/// An id names its origin's site, which may have had several lives.
+async fn load(
+    node: &Node,
+    site: &Arc<HeldSite>,
+    id: &ErrorId,
+) -> Result<(Stamp, ErrorEntry, Transaction), AdminError> {
+    let plan = node.control.plan();
+    let stamps =
+        plan.lives_of(&id.origin).map(|life| Stamp { clock: id.clock, origin: life.origin() });
+    let stamps: Vec<Stamp> = stamps.collect();
     let found = in_session(site, async move |session| {
-        let Some(queued) = session.error(stamp).await? else { return Ok(None) };
-        Ok(Some((unpack_transaction(&queued.row.packed)?, queued)))
+        for stamp in stamps {
+            if let Some(queued) = session.error(stamp).await? {
+                return Ok(Some((unpack_transaction(&queued.row.packed)?, queued)));
+            }
+        }
+        Ok(None)
     });
     let (transaction, queued) = found.await?.ok_or_else(|| {
         AdminError::Failed(format!("{id} is not in the error queue; a retry may have applied it"))
     })?;
-    Ok((entry(site, queued), transaction))
+    Ok((queued.row.stamp, entry(site, queued), transaction))
 }
 
-pub async fn show(site: &Arc<HeldSite>, id: &ErrorId) -> Result<ErrorDetail, AdminError> {
-    let (entry, transaction) = load(site, id).await?;
+pub async fn show(
+    node: &Node,
+    site: &Arc<HeldSite>,
+    id: &ErrorId,
+) -> Result<ErrorDetail, AdminError> {
+    let (_, entry, transaction) = load(node, site, id).await?;
     let lcrs = view::lcrs(&id.origin, &transaction).take(MOST_LCRS_SHOWN).collect();
     Ok(ErrorDetail { entry, lcrs })
 }
@@ -87,9 +99,8 @@ async fn retry_stamps(
 ) -> Result<Retried, AdminError> {
     let tried = stamps.len();
     let left = if tried == 0 { Vec::new() } else { send_errand(site, stamps, false).await? };
-    let origins = node.trails.origins();
     let identify = |(Stamp { clock, origin }, error)| {
-        let origin = origins.get(&origin).cloned().unwrap_or(origin.to_string());
+        let origin = node.control.plan().name_of(origin);
         (ErrorId { site: site.name.clone(), origin, clock }, error)
     };
     let applied = (tried - left.len()) as u64;
@@ -101,16 +112,19 @@ pub async fn retry(
     site: &Arc<HeldSite>,
     id: Option<&ErrorId>,
 ) -> Result<Retried, AdminError> {
-    let entries = match id {
-        Some(id) => vec![load(site, id).await?.0],
-        None => list(site).await?,
+    let stamps = match id {
+        Some(id) => vec![load(node, site, id).await?.0],
+        None => {
+            let queue = in_session(site, async |session| session.errors().await).await?;
+            queue.iter().map(|queued| queued.row.stamp).collect()
+        }
     };
-    retry_stamps(node, site, entries.iter().map(|entry| stamp_of(&entry.id)).collect()).await
+    retry_stamps(node, site, stamps).await
 }
 
-pub async fn discard(site: &Arc<HeldSite>, id: &ErrorId) -> Result<(), AdminError> {
-    load(site, id).await?;
-    send_errand(site, vec![stamp_of(id)], true).await?;
+pub async fn discard(node: &Node, site: &Arc<HeldSite>, id: &ErrorId) -> Result<(), AdminError> {
+    let (stamp, ..) = load(node, site, id).await?;
+    send_errand(site, vec![stamp], true).await?;
     tracing::warn!("an operator discarded the parked transaction {id}");
     Ok(())
 }
@@ -120,13 +134,20 @@ pub async fn undo(
     site: &Arc<HeldSite>,
     id: &ErrorId,
 ) -> Result<Retried, AdminError> {
-    let (_, transaction) = load(site, id).await?;
+    let (stamp, _, transaction) = load(node, site, id).await?;
+    if node.control.plan().origin(&id.origin) != Some(stamp.origin) {
+        return Err(AdminError::Failed(format!(
+            "it cannot be undone at its origin, since site {} has been removed or has rejoined; \
+             mend the rows so that it fits and run `toklat errors retry {id}`, or discard it",
+            id.origin
+        )));
+    }
     let mut clocks: Vec<Clock> = transaction.lcrs.iter().map(|lcr| lcr.clock).collect();
     clocks.dedup();
     ask_site::<()>(node, &id.origin, SiteRequest::Reverse { clocks }).await?;
     let arrival = async {
         let clock = ask_site(node, &id.origin, SiteRequest::AwaitCaptured).await?;
-        let arrived = SiteRequest::AwaitApplied { changes: vec![(id.origin.clone(), clock)] };
+        let arrived = SiteRequest::AwaitApplied { changes: vec![(stamp.origin, clock)] };
         let deadline = Instant::now() + UNDO_TIMEOUT;
         loop {
             match ask_site::<u64>(node, &site.name, arrived.clone()).await {
@@ -141,7 +162,7 @@ pub async fn undo(
             id.origin
         ))
     })?;
-    retry_stamps(node, site, vec![stamp_of(id)]).await
+    retry_stamps(node, site, vec![stamp]).await
 }
 
 /// The LCRs come from the site's own trail, so a request can name them but not make them up.

@@ -4,7 +4,11 @@ pub mod api;
 pub mod client;
 mod cluster_requests;
 mod error_queue;
+mod reconfigure;
 pub mod server;
 mod site_requests;
 pub mod status;
+mod transitions;
 pub mod view;
+
+pub use site_requests::await_captured;

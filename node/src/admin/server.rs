@@ -8,9 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::task::block_in_place;
+use toklat_protocol::Origin;
 
 use super::api::{AdminError, Request, SiteRequest, decode_answer};
-use super::{cluster_requests, site_requests, status, view};
+use super::{cluster_requests, reconfigure, site_requests, status, transitions, view};
 use crate::daemon::{HeldTrail, Node, try_site};
 use crate::net::{Channel, Holder};
 
@@ -58,18 +59,20 @@ async fn answer(node: &Arc<Node>, request: Request, may_forward: bool) -> Result
         Request::Status => Ok(json(status::of_cluster(node).await)),
         Request::HasQuorum => Ok(json(node.control.status().has_quorum)),
         Request::NodeReport => Ok(json(status::of_node(node))),
-        Request::Trail { site, after } => {
-            let held = trail_of(node, &site)?;
-            let page = block_in_place(|| view::trail_page(&held.trail, &site, after));
+        Request::Trail { life, after } => {
+            let held = trail_of(node, life)?;
+            let page = block_in_place(|| view::trail_page(&held.trail, &held.site, after));
             page.map(json).map_err(AdminError::Failed)
         }
-        Request::TrailEnd { site } => Ok(json(trail_of(node, &site)?.trail.extent().end())),
+        Request::TrailEnd { life } => Ok(json(trail_of(node, life)?.trail.extent().end())),
+        Request::Lives => Ok(json(&cluster_requests::formed_plan(node)?.lives)),
+        Request::Transitions => transitions::ask_around(node).await.map(json),
         Request::TrySite { site, .. } => {
             try_site(node, &site).await.map(json).map_err(AdminError::Failed)
         }
         Request::Config => cluster_requests::config(node).map(json),
-        Request::ApplyConfig { based_on, cluster } => {
-            cluster_requests::apply_config(node, based_on, *cluster).await.map(json)
+        Request::ApplyConfig { based_on, cluster, lost } => {
+            reconfigure::apply(node, based_on, *cluster, lost).await.map(json)
         }
         Request::SetPaused { target, paused } => {
             cluster_requests::set_paused(node, target, paused).await.map(json)
@@ -103,8 +106,11 @@ fn unknown(node: &Node, site: &str) -> AdminError {
     }
 }
 
-fn trail_of(node: &Node, site: &str) -> Result<Arc<HeldTrail>, AdminError> {
-    node.trails.of_site(site).ok_or_else(|| unknown(node, site))
+fn trail_of(node: &Node, life: Origin) -> Result<Arc<HeldTrail>, AdminError> {
+    let site = cluster_requests::formed_plan(node)?.name_of(life);
+    node.trails.of(life).ok_or_else(|| {
+        AdminError::Unavailable(format!("node {} has no trail of site {site}", node.name))
+    })
 }
 
 pub(super) fn holder_of(node: &Node, site: &str) -> Result<String, AdminError> {

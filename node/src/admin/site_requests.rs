@@ -54,9 +54,9 @@ pub async fn answer(
             in_session(site, async move |s| s.purge_conflicts(logged_before).await).await.map(json)
         }
         SiteRequest::Errors => error_queue::list(site).await.map(json),
-        SiteRequest::Error { id } => error_queue::show(site, &id).await.map(json),
+        SiteRequest::Error { id } => error_queue::show(node, site, &id).await.map(json),
         SiteRequest::Retry { id } => error_queue::retry(node, site, id.as_ref()).await.map(json),
-        SiteRequest::Discard { id } => error_queue::discard(site, &id).await.map(json),
+        SiteRequest::Discard { id } => error_queue::discard(node, site, &id).await.map(json),
         SiteRequest::Undo { id } => error_queue::undo(node, site, &id).await.map(json),
         SiteRequest::Reverse { clocks } => error_queue::reverse(site, clocks).await.map(json),
     }
@@ -129,7 +129,7 @@ async fn await_ready(site: &HeldSite, config_version: u64) -> Result<(), AdminEr
     }))
 }
 
-async fn await_captured(site: &Arc<HeldSite>) -> Result<Clock, AdminError> {
+pub async fn await_captured(site: &Arc<HeldSite>) -> Result<Clock, AdminError> {
     let passed = async {
         let mark = in_session(site, async |session| session.mark().await).await?;
         let mut settled = site.settled.subscribe();
@@ -146,11 +146,11 @@ async fn await_captured(site: &Arc<HeldSite>) -> Result<Clock, AdminError> {
 async fn await_applied(
     node: &Node,
     site: &HeldSite,
-    changes: &[(String, Clock)],
+    changes: &[(Origin, Clock)],
 ) -> Result<u64, AdminError> {
     let behind = |applied: &Applied| {
-        let mut others = changes.iter().filter(|(origin, _)| *origin != site.name);
-        others.find(|(origin, clock)| applied.frontiers.get(Origin::of_site(origin)) < *clock)
+        let mut others = changes.iter().filter(|(origin, _)| *origin != site.origin);
+        others.find(|(origin, clock)| applied.frontiers.get(*origin) < *clock)
     };
     let mut applied = site.applied.subscribe();
     let caught_up =
@@ -159,13 +159,13 @@ async fn await_applied(
     let applied = applied.borrow().clone();
     let origin = match applied.as_ref().map(|applied| (applied.parked, behind(applied))) {
         Some((parked, None)) => return Ok(parked),
-        Some((_, Some((origin, _)))) => Some(origin),
+        Some((_, Some((origin, _)))) => Some(node.control.plan().name_of(*origin)),
         None => None,
     };
     let apply = site.health.borrow().apply.clone();
     let mut links = status::links_into(node, site).into_iter().map(|(link, _)| link);
     let name = &site.name;
-    Err(AdminError::Unavailable(match links.find(|link| Some(&link.from) == origin) {
+    Err(AdminError::Unavailable(match links.find(|link| Some(&link.from) == origin.as_ref()) {
         Some(link) if apply.state == RoleState::Running => match (link.state, link.from) {
             (LinkState::Paused, from) => format!("the link from {from} to {name} is paused"),
             (LinkState::Down, from) => {
@@ -176,6 +176,11 @@ async fn await_applied(
             }
             (_, from) => format!("site {name} is still applying the changes of {from}"),
         },
+        None if apply.state == RoleState::Running
+            && let Some(from) = origin =>
+        {
+            format!("site {name} is still applying the last changes of {from}")
+        }
         _ => apply.describe(Role::Apply, name),
     }))
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use toklat_control::Plan;
 use toklat_protocol::Clock;
 use toklat_site::{Finding, Severity};
 
@@ -13,6 +14,7 @@ use super::api::{
     Status,
 };
 use super::server::{ask, ask_site};
+use super::transitions::{self, Reports};
 use crate::daemon::{HeldSite, Node, disk_warning, now};
 use crate::propagation::Source;
 
@@ -25,8 +27,8 @@ pub fn lag_seconds(oldest_unapplied: Option<Clock>) -> f64 {
 /// Each link into a site, without its lag, and the clock up to which it is applied.
 pub fn links_into(node: &Node, site: &HeldSite) -> Vec<(LinkStatus, Option<Clock>)> {
     let (plan, applied) = (node.control.plan(), site.applied.borrow().clone());
-    let others = node.trails.all().into_iter().filter(|trail| trail.origin != site.origin);
-    let links = others.map(|trail| {
+    let others = plan.present_lives().filter(|life| life.site != site.name);
+    let links = others.filter_map(|life| node.trails.of(life.origin())).map(|trail| {
         let (from, to) = (trail.site.clone(), site.name.clone());
         let (state, detail) = match trail.source.borrow().clone() {
             _ if plan.is_link_paused(&from, &to) => (LinkState::Paused, None),
@@ -78,12 +80,8 @@ pub fn of_node(node: &Node) -> NodeReport {
     NodeReport {
         trail_bytes: node.trails.bytes(),
         problems: problems.into_iter().flatten().collect(),
-        trails: node
-            .trails
-            .all()
-            .iter()
-            .map(|held| (held.site.clone(), held.last_change()))
-            .collect(),
+        trails: node.trails.all().iter().map(|held| (held.origin, held.last_change())).collect(),
+        removals: node.departures.all(),
         sites: node.sites().iter().map(|site| of_site(node, site)).collect(),
     }
 }
@@ -95,12 +93,18 @@ pub async fn report_of(node: &Arc<Node>, name: &str) -> Result<NodeReport, Strin
     }
 }
 
+pub async fn reports_of_all(node: &Arc<Node>, plan: &Plan) -> Reports {
+    let names = plan.cluster.nodes.iter().map(|peer| &peer.name);
+    let asked = names.map(|name| async { (name.clone(), report_of(node, name).await) });
+    join_all(asked).await.into_iter().collect()
+}
+
 pub async fn of_cluster(node: &Arc<Node>) -> Status {
     let (plan, control) = (node.control.plan(), node.control.status());
-    let asked = plan.cluster.nodes.iter().map(|peer| report_of(node, &peer.name));
+    let answers = reports_of_all(node, &plan).await;
     let (mut nodes, mut reports) = (Vec::new(), Vec::new());
-    for (peer, report) in plan.cluster.nodes.iter().zip(join_all(asked).await) {
-        let (trail_bytes, problems) = match report {
+    for peer in &plan.cluster.nodes {
+        let (trail_bytes, problems) = match answers[&peer.name].clone() {
             Err(problem) => {
                 (None, vec![problem.replacen(&format!("node {} ", peer.name), "it ", 1)])
             }
@@ -126,6 +130,8 @@ pub async fn of_cluster(node: &Arc<Node>) -> Status {
     let names = || plan.cluster.sites.iter().map(|site| site.name.as_str());
     let sites = names().map(|site| SiteStatus {
         name: site.to_owned(),
+        life: plan.life(site).map_or(0, |life| life.number),
+        state: plan.life(site).map_or("unknown", |life| life.state.name()).to_owned(),
         node: plan.holder(site).unwrap_or_default().to_owned(),
         epoch: plan.assignments.get(site).map_or(0, |assignment| assignment.epoch),
         pinned: plan.pinned.contains_key(site),
@@ -145,6 +151,7 @@ pub async fn of_cluster(node: &Arc<Node>) -> Status {
         nodes,
         sites: sites.collect(),
         links: join_all(links).await,
+        transitions: transitions::describe(&plan, &answers),
     }
 }
 

@@ -20,7 +20,7 @@ use trail_reader::TrailReader;
 
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::daemon::role::Role;
-use crate::daemon::{Applied, HeldSite, Node};
+use crate::daemon::{Applied, HeldSite, Node, roster};
 
 /// After losing a lock, so that whoever queued behind us gets through.
 const PAUSE_AFTER_CONTENTION: Duration = Duration::from_millis(10);
@@ -44,11 +44,10 @@ pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
 }
 
 async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
-    let origins = node.trails.origins();
     let mut writer = site.database()?.writer().await?;
     let scratch = Rc::new(SpillDir::emptied(node.data_dir.join("spill").join(&site.name))?);
     let budget = Budget { bytes: memory_share(node), scratch };
-    let mut applier = Applier::new(site.origin, origins.clone().into(), budget);
+    let mut applier = Applier::new(site.origin, roster(&node.control.plan()), budget);
     let mut trails = TrailReader::new(node, site);
     let mut inbox = site.errand_inbox.lock().await;
     let (mut growth, mut plans) = (node.trails.watch_growth(), node.control.watch());
@@ -56,6 +55,8 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let (mut last_contention, mut contended_since) = (None::<Instant>, None);
     loop {
         growth.mark_unchanged();
+        let plan = plans.borrow_and_update().clone();
+        applier.set_roster(roster(&plan));
         applier.set_memory(memory_share(node));
         trails.obeys_pauses = applier.progress().is_some();
         let step = applier.step(&mut *writer, &mut trails).await?;
@@ -93,7 +94,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
             Step::Idle | Step::WaitingFor(_) => {
                 let status = match step {
                     Step::WaitingFor(origin) => {
-                        let name = origins.get(&origin).cloned().unwrap_or(origin.to_string());
+                        let name = plan.name_of(origin);
                         let detail = format!("for changes of site {name} that others build on");
                         RoleStatus::new(RoleState::Waiting, detail)
                     }
@@ -135,7 +136,7 @@ fn count(node: &Node, site: &HeldSite, report: &Report) -> u64 {
     let name = || site.name.clone();
     counter!("toklat_apply_commits_total", "site" => name()).increment(1);
     for (origin, (transactions, changes)) in &report.applied {
-        let origin = node.trails.of(*origin).map_or(origin.to_string(), |trail| trail.site.clone());
+        let origin = node.control.plan().name_of(*origin);
         let labels = [("origin", origin), ("site", name())];
         counter!("toklat_applied_transactions_total", &labels).increment(*transactions);
         counter!("toklat_applied_changes_total", &labels).increment(*changes);

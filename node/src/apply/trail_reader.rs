@@ -61,12 +61,8 @@ impl Cursor {
 #[async_trait(?Send)]
 impl Trails for TrailReader<'_> {
     fn read(&mut self, origin: Origin, after: TrailPosition) -> Result<Vec<Transaction>, Fault> {
-        let Some(held) = self.node.trails.of(origin) else {
-            return Err(Fault::Stopped(format!(
-                "recent changes came from a site ({origin}) that the configuration no longer has; \
-                 put it back"
-            )));
-        };
+        // It is not open yet, or it has ended and been deleted.
+        let Some(held) = self.node.trails.of(origin) else { return Ok(Vec::new()) };
         let cursor = self.readers.entry(origin).or_insert_with(|| Cursor::at(&held, after));
         if cursor.position != after {
             *cursor = Cursor::at(&held, after);

@@ -20,7 +20,8 @@ use toklat_site::Log;
 use toklat_trail::Appender;
 
 pub use heartbeat::keep_beating;
-use release::{Releases, copied_through};
+use release::Releases;
+pub use release::copied_through;
 use visibility::Visibility;
 
 use crate::admin::api::RoleStatus;

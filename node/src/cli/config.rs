@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use toklat_cluster_config::{ConfigFile, Difference, json_schema};
+use toklat_cluster_config::{Cluster, ConfigFile, Difference, Node, Site, json_schema};
 
 use super::confirm::Consent;
 use super::output::{self, indented, say};
 use super::remote::with_client;
 use super::{block_on, load, placement};
-use crate::admin::api::{Config, Request};
+use crate::admin::api::{Config, Lost, Request, Settling};
 use crate::admin::client::Client;
 use crate::failure::Failure;
 
@@ -19,6 +19,7 @@ The file seeds a new cluster. After that the cluster's own copy rules, and `appl
 Examples:
   toklat config diff
   toklat config apply
+  toklat config apply --yes --lost west
   toklat config show > cluster.new.toml")]
 pub struct Args {
     #[command(subcommand)]
@@ -41,6 +42,12 @@ enum Action {
     },
     /// Make the file the cluster's configuration
     Apply {
+        /// Remove this site without draining it; its unsent changes are lost
+        #[arg(long, value_name = "SITE")]
+        lost: Vec<String>,
+        /// Remove this node even if only it holds some changes; those are lost
+        #[arg(long, value_name = "NODE")]
+        lost_node: Vec<String>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -66,9 +73,15 @@ pub fn run(args: Args, path: &Path) -> Result<(), Failure> {
         Action::Diff { json } => {
             against_cluster(path, async |_, current, file| diff(&current, file, json))
         }
-        Action::Apply { consent } => against_cluster(path, async |client, current, file| {
-            apply(client, &current, file, &consent).await
-        }),
+        Action::Apply { lost, lost_node, consent } => {
+            against_cluster(path, async |client, current, file| {
+                let lost = Lost {
+                    sites: lost.into_iter().collect(),
+                    nodes: lost_node.into_iter().collect(),
+                };
+                apply(client, &current, file, (lost, &consent)).await
+            })
+        }
     }
 }
 
@@ -107,38 +120,107 @@ async fn apply(
     client: &mut Client,
     current: &Config,
     file: &ConfigFile,
-    consent: &Consent,
+    (lost, consent): (Lost, &Consent),
 ) -> Result<(), Failure> {
-    let differences = current.cluster.differences(&file.cluster);
-    if differences.is_empty() {
+    let (old, new) = (&current.cluster, &file.cluster);
+    let differences = old.differences(new);
+    if differences.is_empty() && lost.sites.is_empty() {
         return diff(current, file, false);
     }
-    current.cluster.check_change(&file.cluster).map_err(Failure::Usage)?;
-    let changes = format!(
-        "Changes to version {}:\n{}",
-        current.version,
-        indented(&lines(&differences).join("\n"))
-    );
-    if differences.iter().any(Difference::is_removal) {
-        consent.obtain(&format!(
-            "{changes}\nA removed node is refused from then on. Changes to a table that is no \
-             longer listed are not replicated, so its rows come to differ between sites."
-        ))?;
+    old.check_change(new).map_err(Failure::Usage)?;
+    check_lost(old, new, &lost).map_err(Failure::Usage)?;
+    let mut told = vec![format!("Changes to version {}:", current.version)];
+    told.extend(lines(&differences).iter().map(|line| indented(line)));
+    told.extend(consequences(old, new, &lost));
+    if differences.iter().any(Difference::is_removal) || !lost.sites.is_empty() {
+        consent.obtain(&told.join("\n"))?;
     } else {
-        say!("{changes}");
+        say!("{}", told.join("\n"));
     }
     // A node that leaves could not say how the change went.
-    let stays = |name: &&String| current.cluster.node(name).is_some();
-    let staying: Vec<String> =
-        file.cluster.nodes.iter().map(|n| &n.name).filter(stays).cloned().collect();
+    let stays = |name: &&String| old.node(name).is_some();
+    let staying: Vec<String> = new.nodes.iter().map(|n| &n.name).filter(stays).cloned().collect();
     if !staying.is_empty() {
         client.restrict_to(&staying);
     }
-    let cluster = Box::new(file.cluster.without_secrets());
-    let settling =
-        client.call(&Request::ApplyConfig { based_on: current.version, cluster }).await?;
-    placement::show(
-        &settling,
-        &format!("The configuration is now version {}.", current.version + 1),
-    )
+    let mut based_on = current.version;
+    for cluster in stages(old, new, &lost) {
+        let (cluster, lost) = (Box::new(cluster.without_secrets()), lost.clone());
+        let settling: Settling =
+            client.call(&Request::ApplyConfig { based_on, cluster, lost }).await?;
+        based_on = settling.config_version;
+        placement::show(&settling, &format!("The configuration is now version {based_on}."))?;
+    }
+    Ok(())
+}
+
+fn check_lost(old: &Cluster, new: &Cluster, lost: &Lost) -> Result<(), String> {
+    let is_removed = |node: &&String| old.node(node).is_some() && new.node(node).is_none();
+    if let Some(node) = lost.nodes.iter().find(|node| !is_removed(node)) {
+        return Err(format!("--lost-node names {node}, but the file does not remove such a node"));
+    }
+    match lost.sites.iter().find(|site| new.site(site).is_some()) {
+        Some(site) => Err(format!("--lost names {site}, so take that site out of the file")),
+        None => Ok(()),
+    }
+}
+
+/// A site is drained by its node, so where both go, the node goes second.
+fn stages(old: &Cluster, new: &Cluster, lost: &Lost) -> Vec<Cluster> {
+    let drains = |node: &&Node| {
+        let mut removed = old.sites.iter().filter(|site| new.site(&site.name).is_none());
+        removed.any(|site| site.node == node.name && !lost.sites.contains(&site.name))
+    };
+    let mut first = new.clone();
+    first
+        .nodes
+        .extend(old.nodes.iter().filter(|it| new.node(&it.name).is_none()).filter(drains).cloned());
+    if first == *new { vec![first] } else { vec![first, new.clone()] }
+}
+
+fn consequences(old: &Cluster, new: &Cluster, lost: &Lost) -> Vec<String> {
+    let mut told = Vec::new();
+    for Site { name, .. } in old.sites.iter().filter(|site| new.site(&site.name).is_none()) {
+        told.extend((!lost.sites.contains(name)).then(|| {
+            format!(
+                "Site {name} is drained, and Toklat is uninstalled from it, with its conflict log \
+                 and error queue. Its rows stay. What is written there from now on may stay only there."
+            )
+        }));
+    }
+    told.extend(lost.sites.iter().map(|name| {
+        format!(
+            "Site {name} is given up: its changes that no remaining node holds are lost for good. \
+             If its database comes back, run `toklat uninstall URL` on it."
+        )
+    }));
+    for Node { name, .. } in old.nodes.iter().filter(|node| new.node(&node.name).is_none()) {
+        let loss =
+            if lost.nodes.contains(name) { " Changes that only it holds are lost." } else { "" };
+        told.push(format!("Node {name} is refused from then on.{loss}"));
+    }
+    for site in &new.sites {
+        let before = old.site(&site.name);
+        if before.is_none() && site.copy_from.is_none() {
+            told.push(format!(
+                "Site {} is taken to have the other sites' rows. Hold writes at all sites until \
+                 `toklat wait` returns, or run `toklat verify --repair` afterwards.",
+                site.name
+            ));
+        } else if !site.replace_rows.is_empty()
+            && before.is_none_or(|it| it.replace_rows != site.replace_rows)
+        {
+            told.push(format!(
+                "A copy into site {} deletes its rows in the tables of `replace_rows`.",
+                site.name
+            ));
+        }
+    }
+    let tables = Cluster { tables: new.tables.clone(), ..old.clone() };
+    if old.differences(&tables).iter().any(Difference::is_removal) {
+        let loss = "Changes to a table that is no longer listed are not replicated, so its rows come \
+                    to differ between sites.";
+        told.push(loss.to_owned());
+    }
+    told
 }

@@ -111,6 +111,9 @@ pub fn show(settling: &Settling, outcome: &str) -> Result<(), Failure> {
     for (site, node) in &settling.holders {
         say!("  site {site} runs on node {node}");
     }
+    for copy in &settling.under_way {
+        say!("  {copy}; follow it with `toklat status --watch` or `toklat wait`");
+    }
     if settling.pending.is_empty() {
         return Ok(());
     }

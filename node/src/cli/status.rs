@@ -7,7 +7,7 @@ use toklat_cluster_config::ConfigFile;
 
 use super::output::{self, counted, escaped, indented, say, table, word};
 use super::remote::with_client;
-use crate::admin::api::{NodeStatus, Request, SiteStatus, Status};
+use crate::admin::api::{NodeStatus, Request, RoleStatus, SiteStatus, Status};
 use crate::admin::client::Client;
 use crate::failure::Failure;
 
@@ -92,7 +92,11 @@ fn node_row(node: &NodeStatus, leader: Option<&String>) -> Vec<String> {
 
 fn site_row(site: &SiteStatus) -> Vec<String> {
     vec![
-        site.name.clone(),
+        if site.state == "live" {
+            site.name.clone()
+        } else {
+            format!("{} ({})", site.name, site.state)
+        },
         if site.pinned { format!("{} (assigned)", site.node) } else { site.node.clone() },
         site.server.clone().unwrap_or(UNKNOWN.into()),
         word(site.capture.state),
@@ -111,9 +115,12 @@ fn notes(status: &Status) -> Vec<String> {
     for node in &status.nodes {
         notes.extend(node.problems.iter().map(|problem| format!("node {}: {problem}", node.name)));
     }
+    notes.extend(status.transitions.iter().map(|transition| transition.detail.clone()));
     for SiteStatus { name, capture, apply, parked, findings, .. } in &status.sites {
-        for (role, status) in [("capture", capture), ("apply", apply)] {
-            notes.extend(status.detail.iter().map(|detail| format!("{role} at {name}: {detail}")));
+        let transition = status.transitions.iter().rfind(|transition| transition.site == *name);
+        let is_news = |detail: &&String| transition.is_none_or(|it| !it.detail.contains(*detail));
+        for (role, RoleStatus { detail, .. }) in [("capture", capture), ("apply", apply)] {
+            notes.extend(detail.iter().filter(is_news).map(|it| format!("{role} at {name}: {it}")));
         }
         if let Some(parked @ 1..) = parked {
             let parked = counted(*parked, "transaction");

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use toklat_cluster_config::{ConfigFile, Site};
+use toklat_cluster_config::ConfigFile;
+use toklat_control::Life;
 use toklat_protocol::{Clock, Origin};
 use toklat_trail::Trail;
 
 use super::output::{self, escaped, say};
-use super::remote::{reach, with_client};
+use super::remote::with_client;
 use super::{durations, names, unless_any};
 use crate::admin::api::{LcrView, Request, TrailPage};
 use crate::admin::view::trail_page;
-use crate::daemon::trail_dir;
+use crate::daemon::{trail_dir, trails_in};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -46,55 +47,72 @@ pub struct Dump {
 }
 
 pub async fn run(Action::Dump(args): Action, config: &ConfigFile) -> Result<(), Failure> {
-    let sites = names::site_or_all(&config.cluster, args.site.as_deref())?;
     let Some(node) = &args.node else {
         return with_client(config, async |client| {
-            reach(client).await?;
-            let page = async |site: &str, after| {
-                let request = Request::Trail { site: site.to_owned(), after };
+            let lives: Vec<Life> = client.call(&Request::Lives).await?;
+            let lives = lives.into_iter().filter(Life::has_trail).map(|it| (it.site, it.number));
+            let page = async |site: &str, number, after| {
+                let request = Request::Trail { life: Origin::of_life(site, number), after };
                 client.call(&request).await.map_err(|error| error.to_string())
             };
-            dump(&args, sites, page).await
+            dump(&args, &chosen(&args, config, lives.collect())?, page).await
         })
         .await;
     };
     let data_dir = config.dir.join(&names::node(&config.cluster, node)?.data_dir);
-    if !data_dir.is_dir() {
-        let cause = format!("node {node} has not run on this host. Leave out --node");
-        return Err(Failure::of_file("read", &data_dir, cause));
-    }
+    let lives = trails_in(&data_dir).map_err(|error| {
+        let cause = format!("{error}; if node {node} has not run on this host, leave out --node");
+        Failure::of_file("read", &data_dir, cause)
+    });
     let mut open = None;
-    dump(&args, sites, async |site: &str, after| local_page(&mut open, &data_dir, site, after))
-        .await
+    let page =
+        async |site: &str, number, after| local_page(&mut open, &data_dir, (site, number), after);
+    dump(&args, &chosen(&args, config, lives?)?, page).await
 }
 
-/// `open` keeps a site's trail from page to page, because opening one reads its last segment.
+/// A removed site can be named for as long as it has a trail.
+fn chosen(
+    args: &Dump,
+    config: &ConfigFile,
+    mut lives: Vec<(String, u16)>,
+) -> Result<Vec<(String, u16)>, Failure> {
+    if let Some(name) = &args.site {
+        lives.retain(|(site, _)| site == name);
+        if lives.is_empty() {
+            names::site(&config.cluster, name)?;
+        }
+    }
+    Ok(lives)
+}
+
+/// `open` keeps a trail from page to page, because opening one reads its last segment.
 fn local_page(
-    open: &mut Option<(String, Trail)>,
+    open: &mut Option<(Origin, Trail)>,
     data_dir: &Path,
-    site: &str,
+    (site, number): (&str, u16),
     after: Clock,
 ) -> Result<TrailPage, String> {
+    let origin = Origin::of_life(site, number);
     let trail = match open.take() {
-        Some((name, trail)) if name == site => trail,
-        _ => Trail::read_only(&trail_dir(data_dir, site), Origin::of_site(site))
+        Some((of, trail)) if of == origin => trail,
+        _ => Trail::read_only(&trail_dir(data_dir, site, number), origin)
             .map_err(|error| error.to_string())?,
     };
-    trail_page(&open.insert((site.to_owned(), trail)).1, site, after)
+    trail_page(&open.insert((origin, trail)).1, site, after)
 }
 
 async fn dump(
     args: &Dump,
-    sites: &[Site],
-    mut page_after: impl AsyncFnMut(&str, Clock) -> Result<TrailPage, String>,
+    lives: &[(String, u16)],
+    mut page_after: impl AsyncFnMut(&str, u16, Clock) -> Result<TrailPage, String>,
 ) -> Result<(), Failure> {
     let limit = args.limit.unwrap_or(u64::MAX);
     let is_wanted = |lcr: &&LcrView| args.table.as_ref().is_none_or(|table| *table == lcr.table);
     let (mut printed, mut problems) = (0, Vec::new());
-    for Site { name, .. } in sites {
+    for (name, number) in lives {
         let mut next = Some(args.since.unwrap_or_default().previous());
         while let Some(after) = next.filter(|_| printed < limit && !output::is_closed()) {
-            let page = page_after(name, after).await.unwrap_or_else(|error| {
+            let page = page_after(name, *number, after).await.unwrap_or_else(|error| {
                 problems.push(format!("cannot read the trail of site {name}: {error}"));
                 TrailPage { lcrs: Vec::new(), next: None }
             });

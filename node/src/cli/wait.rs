@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
 use toklat_cluster_config::{ConfigFile, Site};
+use toklat_control::Life;
 
 use super::durations;
 use super::output::{counted, say};
 use super::remote::with_client;
-use crate::admin::api::{AdminError, SiteRequest};
+use crate::admin::api::{AdminError, Request, SiteRequest, Transition, TransitionStep};
 use crate::admin::client::Client;
 use crate::failure::Failure;
 
@@ -47,38 +47,55 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Waits until what `sites` have committed so far has reached each of them. Returns how many
-/// transactions are parked there.
+/// Waits until no site is joining or leaving, and what all have committed so far has reached each
+/// of them. Returns how many transactions are parked there. The cluster must know `sites`.
 pub async fn until_applied(
     client: &mut Client,
     sites: &[Site],
     timeout: Duration,
 ) -> Result<u64, Failure> {
     let deadline = Instant::now() + timeout;
+    let lives =
+        persist("the cluster's sites", deadline, async || settled_lives(client).await).await?;
+    if let Some(site) = sites.iter().find(|site| lives.iter().all(|life| life.site != site.name)) {
+        let advice = "add it with `toklat config apply`";
+        return Err(Failure::Usage(format!("the cluster has no site \"{}\"; {advice}", site.name)));
+    }
     let mut changes = Vec::new();
-    for Site { name, .. } in sites {
-        let clock = persist(client, name, SiteRequest::AwaitCaptured, "capture", deadline).await?;
-        changes.push((name.clone(), clock));
+    for life in lives.iter().filter(|life| life.has_trail()) {
+        let captured = async || client.at_site(&life.site, SiteRequest::AwaitCaptured).await;
+        let last_change = match life.end() {
+            Some(end) => end,
+            None => persist(&format!("capture at site {}", life.site), deadline, captured).await?,
+        };
+        changes.push((life.origin(), last_change));
     }
     let mut parked = 0;
-    for Site { name, .. } in sites {
+    for Life { site, .. } in lives.iter().filter(|life| life.is_present()) {
         let request = SiteRequest::AwaitApplied { changes: changes.clone() };
-        parked += persist::<u64>(client, name, request, "apply", deadline).await?;
+        let applied = async || client.at_site::<u64>(site, request.clone()).await;
+        parked += persist(&format!("apply at site {site}"), deadline, applied).await?;
     }
     Ok(parked)
 }
 
-async fn persist<T: DeserializeOwned>(
-    client: &mut Client,
-    site: &str,
-    request: SiteRequest,
-    role: &str,
+async fn settled_lives(client: &mut Client) -> Result<Vec<Life>, AdminError> {
+    let transitions: Vec<Transition> = client.call(&Request::Transitions).await?;
+    match transitions.into_iter().find(|it| it.step != TransitionStep::Uninstalling) {
+        Some(unfinished) => Err(AdminError::Unavailable(unfinished.detail)),
+        None => client.call(&Request::Lives).await,
+    }
+}
+
+async fn persist<T>(
+    awaited: &str,
     deadline: Instant,
+    mut ask: impl AsyncFnMut() -> Result<T, AdminError>,
 ) -> Result<T, Failure> {
     let mut obstacle = "no answer yet; see `toklat status`".to_owned();
     let attempts = async {
         loop {
-            match client.at_site(site, request.clone()).await {
+            match ask().await {
                 Err(AdminError::Unavailable(reason)) => obstacle = reason,
                 answer => return answer,
             }
@@ -87,8 +104,6 @@ async fn persist<T: DeserializeOwned>(
     };
     match timeout_at(deadline, attempts).await {
         Ok(answer) => Ok(answer?),
-        Err(_) => {
-            Err(Failure::Failed(format!("timed out waiting for {role} at site {site}: {obstacle}")))
-        }
+        Err(_) => Err(Failure::Failed(format!("timed out waiting for {awaited}: {obstacle}"))),
     }
 }

@@ -12,8 +12,24 @@ use crate::failure::Failure;
 
 const LAYOUT: u32 = 1;
 
-pub fn trail_dir(data_dir: &Path, site: &str) -> PathBuf {
-    data_dir.join("trails").join(site)
+/// `trails/SITE` for a site's first life, and `trails/SITE@NUMBER` for a later one.
+pub fn trail_dir(data_dir: &Path, site: &str, life: u16) -> PathBuf {
+    data_dir.join("trails").join(if life == 0 { site.to_owned() } else { format!("{site}@{life}") })
+}
+
+/// The site and life of each trail, for when the plan cannot be asked.
+pub fn trails_in(data_dir: &Path) -> io::Result<Vec<(String, u16)>> {
+    let mut lives = Vec::new();
+    for entry in std::fs::read_dir(data_dir.join("trails"))? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let (site, life) = name.split_once('@').unwrap_or((&name, "0"));
+        // One that was set aside has a dot in its name.
+        lives.extend(
+            life.parse().ok().filter(|_| !name.contains('.')).map(|n| (site.to_owned(), n)),
+        );
+    }
+    lives.sort();
+    Ok(lives)
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]

@@ -70,15 +70,25 @@ pub fn open_site(
     site: &str,
     epoch: Option<u64>,
 ) -> Result<Arc<dyn Site>, Fault> {
+    let missing = || Fault::Stopped("the cluster has no such site".to_owned());
+    open_entry(node, plan.cluster.site(site).ok_or_else(missing)?, epoch)
+}
+
+/// As [`open_site`], for an entry that the cluster may no longer have.
+pub fn open_entry(
+    node: &Node,
+    entry: &toklat_cluster_config::Site,
+    epoch: Option<u64>,
+) -> Result<Arc<dyn Site>, Fault> {
     let stopped = |problem: &dyn std::fmt::Display| Fault::Stopped(problem.to_string());
-    let file = node.file.borrow().clone();
-    let entry = plan.cluster.site(site).ok_or_else(|| stopped(&"the cluster has no such site"))?;
-    let own_url = file.cluster.site(site).map(|own| &own.url);
+    let (file, own) = (node.file.borrow().clone(), node.own_entry(&entry.name));
+    let own_url = own.as_ref().map(|own| &own.url);
     let url = entry.url.with_secret_from(own_url).map_err(|error| stopped(&error))?;
     if entry.node != node.name && matches!(url.resolve(&file.dir), Ok(Location::Sqlite(_))) {
         return Err(stopped(&format!("it is a file on node {}", entry.node)));
     }
-    let name = SiteName { cluster: plan.cluster.name.clone(), site: site.to_owned() };
+    let name =
+        SiteName { cluster: node.control.plan().cluster.name.clone(), site: entry.name.clone() };
     sites::open_as_holder(name, &url, &file.dir, epoch)
 }
 
@@ -92,7 +102,7 @@ pub async fn try_site(node: &Node, site: &str) -> Result<(), String> {
     let is_chosen = |entry: &toklat_cluster_config::Site| {
         entry.node == node.name || entry.capture_on.contains(&node.name)
     };
-    let is_new = node.trails.of_site(site).is_none_or(|held| held.trail.extent().written.is_none());
+    let is_new = node.trail_of(site).is_none_or(|held| held.trail.extent().written.is_none());
     // Seen from another host, the same URL can lead to another database.
     let may_set_up = is_new && plan.cluster.site(site).is_some_and(is_chosen);
     let trial = async move || {

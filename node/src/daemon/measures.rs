@@ -39,6 +39,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("toklat_findings", "Problems that `toklat check` would print for the site"),
     ("toklat_has_quorum", "1 while this node knows of a leader that has a quorum"),
     ("toklat_is_leader", "1 on the node that leads the cluster"),
+    ("toklat_site_state", "1 for each site's state: live, or a step of joining or leaving"),
     ("toklat_config_version", "The version of the configuration that this node follows"),
 ];
 
@@ -73,7 +74,11 @@ fn measure_node(node: &Node) {
     gauge!("toklat_trail_limit_bytes").set(plan.cluster.trail_limit as f64);
     for held in node.trails.all() {
         gauge!("toklat_trail_bytes", "origin" => held.site.clone())
-            .set(held.trail.extent().bytes as f64);
+            .increment(held.trail.extent().bytes as f64);
+    }
+    for life in plan.lives.iter().filter(|life| life.end().is_none()) {
+        gauge!("toklat_site_state", "site" => life.site.clone(), "state" => life.state.name())
+            .set(1);
     }
 }
 
@@ -104,7 +109,7 @@ fn measure_site(node: &Node, site: &HeldSite) {
         let labels = [("origin", link.from.clone()), ("site", link.to)];
         let is_up = matches!(link.state, LinkState::Connected | LinkState::Relayed);
         gauge!("toklat_link_up", &labels).set(u8::from(is_up));
-        let trail = node.trails.of_site(&link.from).zip(frontier);
+        let trail = node.trail_of(&link.from).zip(frontier);
         let oldest = trail.and_then(|(trail, frontier)| trail.first_change_after(frontier).ok());
         gauge!("toklat_link_lag_seconds", &labels)
             .set(oldest.map_or(f64::NAN, status::lag_seconds));

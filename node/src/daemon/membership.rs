@@ -66,7 +66,7 @@ impl Node {
     /// Says so if this node's file is not the cluster's configuration.
     pub fn file_difference(&self) -> Option<String> {
         let (plan, file) = (self.control.plan(), self.file.borrow().clone());
-        let differences = plan.cluster.differences(&file.cluster);
+        let differences = plan.wanted_cluster().differences(&file.cluster);
         let first = differences.first().filter(|_| plan.config_version > 0)?;
         Some(format!(
             "{} differs from the cluster's configuration, which rules; `toklat config diff` shows \
@@ -88,6 +88,8 @@ pub async fn watch_own_files(node: Arc<Node>, endpoint: Endpoint, mut in_use: Cr
             if let Ok(edited) = ConfigFile::load(&file.path)
                 && edited.cluster != file.cluster
             {
+                let former = file.cluster.sites.iter().map(|it| (it.name.clone(), it.clone()));
+                node.former_entries.lock().expect("no holder panics").extend(former);
                 node.file.send_replace(edited.into());
             }
             let found = Credentials::load(&file.dir, &holder)?;

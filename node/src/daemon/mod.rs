@@ -1,6 +1,7 @@
 //! A running node: what its tasks share, and how it starts and stops.
 
 mod data_dir;
+mod departure;
 mod held_site;
 mod host;
 mod http;
@@ -21,11 +22,12 @@ use std::time::{Duration, SystemTime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use toklat_cluster_config::ConfigFile;
-use toklat_control::{Control, ControlError};
+use toklat_cluster_config::{ConfigFile, Site};
+use toklat_control::{Control, ControlError, Plan};
+use toklat_converge::Roster;
 use toklat_protocol::Clock;
 
-pub use data_dir::trail_dir;
+pub use data_dir::{trail_dir, trails_in};
 pub use held_site::{Applied, HeldSite};
 pub use host::try_site;
 pub use retention::disk_warning;
@@ -48,7 +50,10 @@ pub struct Node {
     pub trails: TrailStore,
     /// Where tasks that need several threads run.
     pub runtime: tokio::runtime::Handle,
+    pub departures: departure::Obstacles,
     sites: Mutex<BTreeMap<String, Arc<HeldSite>>>,
+    /// Entries that have left the file, whose passwords a removal still needs.
+    former_entries: Mutex<BTreeMap<String, Site>>,
 }
 
 impl Node {
@@ -59,6 +64,25 @@ impl Node {
 
     pub fn sites(&self) -> Vec<Arc<HeldSite>> {
         self.sites.lock().expect("no holder panics").values().cloned().collect()
+    }
+
+    /// The trail of a site's present life.
+    pub fn trail_of(&self, site: &str) -> Option<Arc<HeldTrail>> {
+        self.trails.of(self.control.plan().origin(site)?)
+    }
+
+    /// The site as this node's own file has it, or last had it.
+    fn own_entry(&self, site: &str) -> Option<Site> {
+        let in_file = self.file.borrow().cluster.site(site).cloned();
+        in_file.or_else(|| self.former_entries.lock().expect("no holder panics").get(site).cloned())
+    }
+}
+
+pub fn roster(plan: &Plan) -> Roster {
+    let lives = || plan.lives.iter();
+    Roster {
+        sites: lives().map(|life| (life.origin(), life.site.clone())).collect(),
+        ends: lives().filter_map(|life| Some((life.origin(), life.end()?))).collect(),
     }
 }
 
@@ -102,6 +126,7 @@ async fn serve(config: ConfigFile, name: &str) -> Result<(), Failure> {
     tokio::spawn(membership::follow_members(node.clone()));
     tokio::spawn(membership::watch_own_files(node.clone(), endpoint.clone(), credentials));
     tokio::spawn(retention::keep_purging(node.clone()));
+    tokio::spawn(departure::keep_uninstalling(node.clone()));
     let stop = CancellationToken::new();
     let mut placement = tokio::spawn(placement::run(node.clone(), stop.clone()));
     tracing::info!(node = name, peer = own.peer, "started");
@@ -141,7 +166,9 @@ async fn assemble(
         peers,
         trails: TrailStore::default(),
         runtime: tokio::runtime::Handle::current(),
+        departures: Default::default(),
         sites: Mutex::default(),
+        former_entries: Mutex::default(),
     });
     host.attach(node.clone());
     Ok(node)

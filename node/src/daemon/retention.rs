@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::block_in_place;
+use toklat_control::{Command, Life, LifeState, Plan};
 use toklat_protocol::Clock;
 
 use super::{HeldSite, Node, now};
@@ -17,21 +18,19 @@ pub async fn keep_purging(node: Arc<Node>) {
     let mut has_warned = false;
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let (trails, watermarks) = (node.trails.all(), node.trails.watermarks());
-        let retention = node.control.plan().cluster.trail_retention;
+        let plan = node.control.plan();
+        let retention = plan.cluster.trail_retention;
         let retained_from = match retention.is_zero() || percent_used(&node) >= WARNING_PERCENT {
             true => Clock(u64::MAX),
             false => Clock(now().0.saturating_sub(retention.as_micros() as u64)),
         };
-        let lowest = trails.iter().map(|trail| watermarks.get(trail.origin)).min();
-        for held in &trails {
-            // A site without peers applies nothing, and so has no watermark.
-            let needless = lowest.filter(|_| trails.len() > 1);
-            let needless = needless.unwrap_or_else(|| held.trail.extent().durable_end());
-            if let Err(error) = block_in_place(|| held.trail.purge(needless.min(retained_from))) {
+        let needless = slowest(&node, &plan).map_or(Clock::ZERO, |(_, it)| it.min(retained_from));
+        for held in node.trails.all() {
+            if let Err(error) = block_in_place(|| held.trail.purge(needless)) {
                 tracing::error!(site = held.site, "the trail cannot be purged: {error}");
             }
         }
+        retire_ended_lives(&node, &plan, needless);
         let warning = disk_warning(&node);
         if let Some(warning) = warning.as_ref().filter(|_| !has_warned) {
             tracing::warn!("{warning}");
@@ -46,14 +45,33 @@ pub async fn keep_purging(node: Arc<Node>) {
     }
 }
 
+/// The site with the lowest watermark. One that is joining has none yet, and holds everything.
+fn slowest<'a>(node: &Node, plan: &'a Plan) -> Option<(&'a Life, Clock)> {
+    let watermarks = node.trails.watermarks();
+    let sites = plan.present_lives().map(|life| (life, watermarks.get(life.origin())));
+    sites.min_by_key(|(_, watermark)| *watermark)
+}
+
+/// The leader does it for all, so that no node tries to fetch a trail that the others have deleted.
+fn retire_ended_lives(node: &Node, plan: &Plan, needless: Clock) {
+    for life in &plan.lives {
+        if matches!(life.state, LifeState::Ended { end } if end <= needless)
+            && node.control.status().leader.as_ref() == Some(&node.name)
+        {
+            let (control, retire) = (node.control.clone(), Command::Retire { life: life.origin() });
+            tokio::spawn(async move { control.submit(retire).await });
+        }
+    }
+}
+
 fn percent_used(node: &Node) -> u64 {
     node.trails.bytes().saturating_mul(100) / node.control.plan().cluster.trail_limit
 }
 
 pub fn disk_warning(node: &Node) -> Option<String> {
     let percent = Some(percent_used(node)).filter(|percent| *percent >= WARNING_PERCENT)?;
-    let watermarks = node.trails.watermarks();
-    let slowest = node.trails.all().into_iter().min_by_key(|trail| watermarks.get(trail.origin))?;
+    let plan = node.control.plan();
+    let (slowest, _) = slowest(node, &plan)?;
     Some(format!(
         "trails take {percent}% of trail_limit, and capture stops at 100%. They are kept for site \
          {}, or for a site that it waits for: bring back what is down or paused, empty the error \
@@ -65,11 +83,12 @@ pub fn disk_warning(node: &Node) -> Option<String> {
 /// Apply needs the site's capture, so capture must run past the limit while it is this site's own
 /// apply that purging waits for.
 fn can_make_room(node: &Node, site: &HeldSite) -> bool {
-    let (trails, watermarks) = (node.trails.all(), node.trails.watermarks());
-    let own = watermarks.get(site.origin);
-    let others = || trails.iter().filter(|trail| trail.origin != site.origin);
+    let (plan, own) = (node.control.plan(), node.trails.watermarks().get(site.origin));
+    let peers =
+        plan.lives.iter().filter(|life| life.end().is_none() && life.origin() != site.origin);
     let has_parked = site.applied.borrow().as_ref().is_some_and(|applied| applied.parked > 0);
-    let is_lowest = others().all(|other| watermarks.get(other.origin) >= own);
-    let can_rise = others().all(|other| other.trail.extent().end() > own);
+    let is_lowest = slowest(node, &plan).is_some_and(|(_, lowest)| lowest >= own);
+    let mut trails = peers.filter_map(|life| node.trails.of(life.origin()));
+    let can_rise = trails.all(|other| other.trail.extent().end() > own);
     is_lowest && can_rise && !has_parked
 }

@@ -1,17 +1,19 @@
-//! The trails that this node holds, one per site, and what it knows of other nodes' copies.
+//! The trails that this node holds, one per life of a site, and what it knows of other nodes' copies.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::block_in_place;
+use toklat_control::{Life, Plan};
 use toklat_converge::Fault;
 use toklat_protocol::{Chunk, Clock, Frontiers, Origin};
 use toklat_trail::{Appender, Trail, TrailError};
 
-use super::now;
+use super::{now, trail_dir};
 use crate::failure::Failure;
 use crate::propagation::Source;
 
@@ -40,59 +42,60 @@ pub struct HeldTrail {
 
 #[derive(Default)]
 pub struct TrailStore {
-    /// Unset until the cluster, and so its sites, are known.
-    trails: OnceLock<BTreeMap<Origin, Arc<HeldTrail>>>,
+    trails: RwLock<BTreeMap<Origin, Arc<HeldTrail>>>,
     /// The highest committed watermark that is known of each site.
     watermarks: Mutex<Frontiers>,
     grew: watch::Sender<()>,
 }
 
 impl TrailStore {
-    /// Takes each site with its trail's folder. Blocks on the disk.
+    /// Blocks on the disk.
     pub fn open(
         &self,
-        node: &str,
-        sites: Vec<(String, PathBuf)>,
-        limit: u64,
-    ) -> Result<(), Failure> {
-        let segment_bytes = limit / SEGMENTS_PER_TRAIL_AT_THE_LIMIT / sites.len() as u64;
-        let mut trails = BTreeMap::new();
-        for (site, dir) in sites {
-            let origin = Origin::of_site(&site);
-            let trail = open_or_set_aside(&dir, origin, segment_bytes.min(LARGEST_SEGMENT_BYTES))?;
-            let (source, damaged_after, copies, disk_problem) = Default::default();
-            let (node, grew) = (node.to_owned(), self.grew.clone());
-            let held = HeldTrail {
-                site,
-                origin,
-                trail,
-                source,
-                damaged_after,
-                node,
-                copies,
-                disk_problem,
-                grew,
-            };
-            trails.insert(origin, Arc::new(held));
+        (node, data_dir): (&str, &Path),
+        plan: &Plan,
+        life: &Life,
+    ) -> Result<Arc<HeldTrail>, Failure> {
+        let sites = plan.cluster.sites.len() as u64;
+        let segment_bytes = plan.cluster.trail_limit / SEGMENTS_PER_TRAIL_AT_THE_LIMIT / sites;
+        let (dir, origin) = (trail_dir(data_dir, &life.site, life.number), life.origin());
+        let trail = open_or_set_aside(&dir, origin, segment_bytes.min(LARGEST_SEGMENT_BYTES))?;
+        let (source, damaged_after, copies, disk_problem) = Default::default();
+        let (site, node, grew) = (life.site.clone(), node.to_owned(), self.grew.clone());
+        let held = Arc::new(HeldTrail {
+            site,
+            origin,
+            trail,
+            source,
+            damaged_after,
+            node,
+            copies,
+            disk_problem,
+            grew,
+        });
+        self.trails.write().expect("no holder panics").insert(origin, held.clone());
+        self.grew.send_replace(());
+        Ok(held)
+    }
+
+    /// Whether it is open or not. Blocks on the disk.
+    pub fn delete(&self, data_dir: &Path, life: &Life) -> Result<(), Failure> {
+        self.trails.write().expect("no holder panics").remove(&life.origin());
+        let dir = trail_dir(data_dir, &life.site, life.number);
+        match std::fs::remove_dir_all(&dir) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Failure::of_file("delete", &dir, error))
+            }
+            _ => Ok(()),
         }
-        self.trails.get_or_init(|| trails);
-        Ok(())
     }
 
     pub fn of(&self, origin: Origin) -> Option<Arc<HeldTrail>> {
-        self.trails.get()?.get(&origin).cloned()
-    }
-
-    pub fn of_site(&self, site: &str) -> Option<Arc<HeldTrail>> {
-        self.of(Origin::of_site(site))
+        self.trails.read().expect("no holder panics").get(&origin).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<HeldTrail>> {
-        self.trails.get().into_iter().flat_map(BTreeMap::values).cloned().collect()
-    }
-
-    pub fn origins(&self) -> BTreeMap<Origin, String> {
-        self.all().iter().map(|held| (held.origin, held.site.clone())).collect()
+        self.trails.read().expect("no holder panics").values().cloned().collect()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -115,7 +118,7 @@ impl TrailStore {
 
     pub fn learn_watermarks(&self, news: impl IntoIterator<Item = (Origin, Clock)>) {
         let mut watermarks = self.watermarks.lock().expect("no holder panics");
-        for (site, watermark) in news.into_iter().filter(|(site, _)| self.of(*site).is_some()) {
+        for (site, watermark) in news {
             watermarks.raise(site, watermark);
         }
     }
@@ -177,6 +180,14 @@ impl HeldTrail {
     /// The clock of the last transaction that is no heartbeat.
     pub fn last_change(&self) -> Clock {
         self.trail.extent().written.map_or(Clock::ZERO, |end| end.last_change)
+    }
+
+    /// The last change that is fsynced, once all that has been appended is. Blocks on the disk.
+    pub fn sync_all(&self) -> Result<Clock, TrailError> {
+        // Only when the appender is free has whoever had it stopped.
+        let _appender = self.appender()?;
+        self.noting(self.trail.sync())?;
+        Ok(self.last_change())
     }
 
     /// About when the first change above `clock` was made. Blocks on the disk.

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use quinn::Connection;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use toklat_protocol::Clock;
+use toklat_protocol::{Checkpoint, Clock};
 
 use super::subscription::{Ending, receive};
 use crate::admin::api::Request;
@@ -153,7 +153,7 @@ async fn subscribe(
 
 /// The connected node whose copy reaches furthest, if that is further than ours.
 async fn furthest_ahead(node: &Arc<Node>, held: &HeldTrail) -> Option<(String, Clock)> {
-    let request = Request::TrailEnd { site: held.site.clone() };
+    let request = Request::TrailEnd { life: held.origin };
     let ends = node.peers.connected().into_iter().map(|(peer, _)| async {
         let end = timeout(ANSWER_TIMEOUT, ask::<Clock>(node, &peer, &request)).await.ok()?.ok()?;
         Some((peer, end))
@@ -162,8 +162,8 @@ async fn furthest_ahead(node: &Arc<Node>, held: &HeldTrail) -> Option<(String, C
     furthest.filter(|(_, end)| *end > held.trail.extent().end())
 }
 
-/// For the node that captures a site, when the database has already forgotten what follows its own
-/// copy of the trail. Returns whether the copy has grown.
+/// For a trail that is not being followed, as on the node that captures a site whose database has
+/// already forgotten what comes next. Returns whether the copy has grown.
 pub async fn fetch_missing(node: Arc<Node>, held: Arc<HeldTrail>) -> bool {
     let deadline = Instant::now() + CONNECTING_PATIENCE;
     let (peer, end) = loop {
@@ -173,10 +173,22 @@ pub async fn fetch_missing(node: Arc<Node>, held: Arc<HeldTrail>) -> bool {
             None => sleep(Duration::from_millis(100)).await,
         }
     };
+    let before = held.trail.extent().end();
+    fetch_from(&node, &held, &peer, |last| last.clock >= end).await;
+    held.trail.extent().end() != before
+}
+
+/// Takes what `peer` has until the copy ends where it should, or nothing more comes.
+pub async fn fetch_from(
+    node: &Node,
+    held: &HeldTrail,
+    peer: &str,
+    is_end: impl Fn(&Checkpoint) -> bool,
+) {
     tracing::info!(site = held.site, peer, "fetching the end of the site's trail");
-    let (before, mut extent) = (held.trail.extent().end(), held.trail.watch());
+    let mut extent = held.trail.watch();
     let (last_news, complete) = (watch::Sender::new(None), async {
-        extent.wait_for(|extent| extent.end() >= end).await.ok();
+        extent.wait_for(|extent| extent.written.as_deref().is_some_and(&is_end)).await.ok();
     });
     let stalled = async {
         let mut news = last_news.subscribe();
@@ -185,7 +197,6 @@ pub async fn fetch_missing(node: Arc<Node>, held: Arc<HeldTrail>) -> bool {
     tokio::select! {
         () = complete => {}
         () = stalled => {}
-        _ = subscribe(&node, &held, &peer, &last_news) => {}
+        _ = subscribe(node, held, peer, &last_news) => {}
     }
-    held.trail.extent().end() != before
 }

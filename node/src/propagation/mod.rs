@@ -2,6 +2,7 @@
 //! chunks from there on, as they are stored. The sender keeps no state and no queue, so a slow or
 //! absent peer costs it nothing, and any node can serve any trail that it holds.
 
+mod ending;
 mod follow;
 mod serve;
 mod subscription;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use toklat_protocol::{Clock, Frame, Frontiers};
 
+pub use ending::{close, complete};
 pub use follow::{Source, fetch_missing, follow};
 pub use serve::serve;
 
@@ -45,5 +47,8 @@ fn learn(
     let plan = node.control.plan();
     copies.retain(|name, _| plan.cluster.node(name).is_some());
     held.learn_copies(peer, copies);
-    node.trails.learn_watermarks(watermarks.iter());
+    // A node that has not heard of a new site must not purge what that site needs.
+    if watermarks.iter().all(|(origin, _)| plan.life_of(origin).is_some()) {
+        node.trails.learn_watermarks(watermarks.iter());
+    }
 }

@@ -15,7 +15,7 @@ pub async fn serve(
     (mut sender, mut receiver): (FrameSender, FrameReceiver),
 ) -> Result<(), LinkError> {
     let refusal = match node.trails.of(origin) {
-        None => "it has not joined the cluster yet".to_owned(),
+        None => "it has not joined the cluster yet, or not heard of the site".to_owned(),
         Some(_) if node.control.cluster_id() != Some(cluster) => {
             "the two nodes' data directories belong to different clusters; stop the one that is \
              wrong, and give it an empty one"

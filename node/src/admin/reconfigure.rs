@@ -1,0 +1,160 @@
+//! A new configuration: refused if it would lose changes that the operator has not given up, and
+//! then followed until it has taken effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use toklat_cluster_config::{Cluster, Site};
+use toklat_control::{Command, LifeState, Plan};
+use toklat_protocol::{Clock, Origin};
+
+use super::api::{AdminError, Lost, Request, Settling, SiteRequest, Transition, TransitionStep};
+use super::cluster_requests::{POLL, SETTLING_TIMEOUT, settle};
+use super::server::{ask, ask_site};
+use super::status::report_of;
+use super::transitions;
+use crate::daemon::Node;
+
+/// How long the remaining nodes get to fetch what only a leaving one has.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Long enough for another node to take a site over.
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(6);
+/// A copy that is refused says so within this time, and a small one is done.
+const COPY_PATIENCE: Duration = Duration::from_secs(3);
+
+pub async fn apply(
+    node: &Arc<Node>,
+    based_on: u64,
+    cluster: Cluster,
+    lost: Lost,
+) -> Result<Settling, AdminError> {
+    let before = node.control.plan();
+    for life in before.live_sites() {
+        if cluster.site(&life.site).is_none() && !lost.sites.contains(&life.site) {
+            refuse_undrainable(node, &life.site).await?;
+        }
+    }
+    for leaving in before.cluster.nodes.iter().filter(|old| cluster.node(&old.name).is_none()) {
+        match report_of(node, &leaving.name).await {
+            _ if lost.nodes.contains(&leaving.name) => {}
+            Ok(report) => refuse_stranding(node, &leaving.name, report.trails, &cluster).await?,
+            Err(_) => refuse_unproven(node, &leaving.name, &lost).await?,
+        }
+    }
+    let command =
+        Command::ApplyConfig { based_on, cluster: cluster.clone(), lost: lost.sites.clone() };
+    let changed = node.control.submit(command).await?;
+
+    let wanted_before = before.wanted_cluster();
+    let is_concerned =
+        |site: &str| wanted_before.site(site) != cluster.site(site) || lost.sites.contains(site);
+    let unfinished = await_transitions(node, is_concerned).await;
+    let plan = node.control.plan();
+    let is_live = |site: &Site| plan.live_sites().any(|life| life.site == site.name);
+    let is_in_place = |plan: &Plan, site: &str| {
+        plan.holder(site).is_some_and(|holder| plan.cluster.node(holder).is_some())
+    };
+    let mut settling = settle(node, changed, is_live, is_in_place).await;
+    for transition in unfinished {
+        let list =
+            if is_under_way(&transition) { &mut settling.under_way } else { &mut settling.pending };
+        list.push(transition.detail);
+    }
+    Ok(settling)
+}
+
+fn is_under_way(transition: &Transition) -> bool {
+    transition.step == TransitionStep::Copying && !transition.is_stopped
+}
+
+/// Returns those that are not done when there is no point in waiting longer.
+async fn await_transitions(
+    node: &Arc<Node>,
+    is_concerned: impl Fn(&str) -> bool,
+) -> Vec<Transition> {
+    let start = Instant::now();
+    loop {
+        let mut unfinished = transitions::ask_around(node).await.unwrap_or_default();
+        unfinished.retain(|transition| is_concerned(&transition.site));
+        let patience = |transition: &Transition| match transition.step {
+            TransitionStep::Copying => COPY_PATIENCE,
+            _ => SETTLING_TIMEOUT,
+        };
+        if unfinished.iter().all(|transition| start.elapsed() >= patience(transition)) {
+            return unfinished;
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Succeeds once the site's trail, on the node that runs it, has all that it has committed.
+async fn prove_captured(node: &Arc<Node>, site: &str) -> Result<(), String> {
+    let mut obstacle = "its database does not answer, or its capture is far behind".to_owned();
+    let attempts = async {
+        while let Err(problem) = ask_site::<Clock>(node, site, SiteRequest::AwaitCaptured).await {
+            obstacle = problem.to_string();
+            sleep(POLL).await;
+        }
+    };
+    timeout(CAPTURE_TIMEOUT, attempts).await.map_err(|_| obstacle)
+}
+
+async fn refuse_undrainable(node: &Arc<Node>, site: &str) -> Result<(), AdminError> {
+    prove_captured(node, site).await.map_err(|obstacle| {
+        AdminError::Failed(format!(
+            "site {site} cannot be drained, so nothing was changed: {obstacle}\nBring it back, or \
+             if it is gone for good, give up its unsent changes with `--lost {site}`"
+        ))
+    })
+}
+
+/// A node must not leave with changes that no remaining node has.
+async fn refuse_stranding(
+    node: &Arc<Node>,
+    leaving: &str,
+    trails: Vec<(Origin, Clock)>,
+    next: &Cluster,
+) -> Result<(), AdminError> {
+    let deadline = Instant::now() + HANDOVER_TIMEOUT;
+    for (life, last_change) in trails {
+        let request = Request::TrailEnd { life };
+        loop {
+            let ends =
+                next.nodes.iter().map(|n| timeout_at(deadline, ask(node, &n.name, &request)));
+            if join_all(ends).await.into_iter().flatten().flatten().max() >= Some(last_change) {
+                break;
+            } else if Instant::now() >= deadline {
+                return Err(AdminError::Failed(format!(
+                    "node {leaving} holds changes of site {} that no remaining node has yet; \
+                     bring back what is down or paused, run `toklat wait`, and try again",
+                    node.control.plan().name_of(life)
+                )));
+            }
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
+}
+
+/// What a silent node holds is not known. But a site whose capture runs on another node has lost
+/// nothing with it, since capture stops where the database has forgotten what the trail lacks.
+async fn refuse_unproven(node: &Arc<Node>, silent: &str, lost: &Lost) -> Result<(), AdminError> {
+    let plan = node.control.plan();
+    let sites = plan.lives.iter().filter(|life| {
+        matches!(life.state, LifeState::Live | LifeState::Leaving)
+            && !lost.sites.contains(&life.site)
+    });
+    let proofs = sites.map(|life| async {
+        prove_captured(node, &life.site).await.map_err(|obstacle| {
+            AdminError::Failed(format!(
+                "node {silent} does not answer, and may be the only one to hold some changes of \
+                 site {}, so nothing was changed: {obstacle}\nStart the node or get the site's \
+                 capture running, or give up such changes with `--lost-node {silent}`",
+                life.site
+            ))
+        })
+    });
+    join_all(proofs).await.into_iter().collect()
+}
