@@ -1,6 +1,7 @@
 //! PostgreSQL 14 to 18 as a site: captured by logical decoding, written with set-based SQL.
 
 mod connect;
+mod copy;
 mod fault;
 mod fence;
 mod log;
@@ -81,6 +82,8 @@ impl Site for PostgresSite {
     }
 
     async fn uninstall(&self) -> Result<(), Fault> {
-        setup::uninstall(&self.connector.connect("uninstall").await?).await
+        let client = self.connector.connect("uninstall").await?;
+        setup::uninstall(&client).await?;
+        copy::release(&client).await
     }
 }

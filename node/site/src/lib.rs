@@ -3,12 +3,24 @@
 //! A site's roles run on threads of their own, so the futures here need not be `Send`, and an
 //! engine whose library blocks may simply block.
 
+mod copy;
+mod creation;
+mod schema;
 mod survey;
 
 use async_trait::async_trait;
 use toklat_converge::{Conflict, Fault, Mark, ParkedRow, Stamper, Writer};
 use toklat_protocol::{Catalog, Checkpoint, Clock, LogPosition, Stamp, TableName};
 
+pub use copy::{
+    BATCH_BYTES, Batch, BatchSink, Copyable, Destination, Format, GUARD_MESSAGE, Matching,
+    Occupancy, Piece, Setup, Source, Transfer,
+};
+pub use creation::{Scope, create_tables, missing_tables};
+pub use schema::{
+    ColumnDescription, ColumnKind, Definition, Description, Dialect, IndexDescription, Place,
+    Stage, TableDescription,
+};
 pub use survey::{Finding, Severity, Survey};
 
 /// Whose site a database is. Set-up stores this, and refuses a database that has another's.
@@ -24,7 +36,7 @@ pub type TableFilter<'a> = &'a dyn Fn(&[TableName]) -> bool;
 
 /// One database. Each method makes the connections that it needs.
 #[async_trait(?Send)]
-pub trait Site: Send + Sync {
+pub trait Site: Copyable + Send + Sync {
     /// Looks at the server and the tables, and changes nothing.
     async fn survey(&self, is_wanted: TableFilter<'_>) -> Result<Survey, Fault>;
 

@@ -58,8 +58,8 @@ pub(crate) fn has_table(connection: &Connection, name: &str) -> Result<bool> {
 /// What set-up wrote about the file.
 pub(crate) struct Owner {
     layout: u64,
-    name: SiteName,
-    identity: u64,
+    pub name: SiteName,
+    pub identity: u64,
 }
 
 impl Owner {

@@ -1,6 +1,7 @@
 //! SQLite sites. Triggers copy each change into a change table, which is the site's log.
 
 mod changes;
+mod copy;
 mod database;
 mod failure;
 mod layout;

@@ -224,7 +224,7 @@ fn misses<T>(items: &[T], mut hits: impl FnMut(&T) -> Result<bool>) -> Result<Ve
 
 /// For a statement that has compiled. A plain error then comes from an expression of a
 /// constraint or an index, such as one that reads JSON.
-fn refusal(error: rusqlite::Error) -> Failure {
+pub(crate) fn refusal(error: rusqlite::Error) -> Failure {
     use ErrorCode::{ConstraintViolation, TooBig, TypeMismatch, Unknown};
     match error.sqlite_error_code() {
         Some(ConstraintViolation | TypeMismatch | TooBig | Unknown) => {

@@ -197,13 +197,14 @@ fn can_hide_changes(trigger: &Object) -> bool {
         })
 }
 
-fn dropping(object: &Object) -> String {
+pub(crate) fn dropping(object: &Object) -> String {
     format!("DROP {} {}", object.kind.to_ascii_uppercase(), quoted(&object.name))
 }
 
 pub(crate) fn removal(connection: &Connection) -> Result<Removal> {
     let objects = Object::all(connection)?;
-    let ours = |kind| objects.iter().filter(move |o| o.is_ours() && o.kind == kind).map(dropping);
+    let is_ours = |object: &&Object| object.is_ours() || crate::copy::is_guard(object);
+    let ours = |kind| objects.iter().filter(is_ours).filter(move |o| o.kind == kind).map(dropping);
     let parked = match layout::has_table(connection, "_toklat_errors")? {
         true => connection.number("SELECT count(*) FROM _toklat_errors", [])?,
         false => 0,

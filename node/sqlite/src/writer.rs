@@ -63,18 +63,8 @@ impl SqliteWriter {
             }
             let schema = self.database.schema(connection)?;
             let tables = setup::tables_of(&layout::all_catalogs_merged(connection)?, &schema);
-            let bases = "SELECT id, base FROM _toklat_bases";
-            let snapshot = Snapshot {
-                tables: tables.iter().map(|table| table.describe()).collect(),
-                version: progress_version(connection)?,
-                progress: connection.query_row(
-                    "SELECT progress FROM _toklat_progress",
-                    [],
-                    |row| row.get(0),
-                )?,
-                bases: connection.list(bases, [], |row| Ok(row.try_into()?))?,
-                parked: queued_errors(connection, None, true)?.into_iter().map(|e| e.row).collect(),
-            };
+            let described = tables.iter().map(|table| table.describe()).collect();
+            let snapshot = Snapshot { tables: described, ..records(connection)? };
             let tables = tables.into_iter().cloned().map(Rows::new).collect();
             Ok((tables, schema_version(connection)?, snapshot))
         })?;
@@ -183,6 +173,18 @@ impl SqliteWriter {
     fn run(&self, sql: &str) -> Result<(), Fault> {
         Ok(self.connection.run(sql, []).map(drop)?)
     }
+}
+
+/// All of a snapshot but its tables. Call it inside a transaction.
+pub(crate) fn records(connection: &Connection) -> Result<Snapshot> {
+    let progress = "SELECT progress FROM _toklat_progress";
+    Ok(Snapshot {
+        tables: Vec::new(),
+        version: progress_version(connection)?,
+        progress: connection.query_row(progress, [], |row| row.get(0))?,
+        bases: connection.list("SELECT id, base FROM _toklat_bases", [], |r| Ok(r.try_into()?))?,
+        parked: queued_errors(connection, None, true)?.into_iter().map(|e| e.row).collect(),
+    })
 }
 
 fn progress_version(connection: &Connection) -> Result<u64> {

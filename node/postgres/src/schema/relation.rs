@@ -63,7 +63,8 @@ const RELATIONS: &str = "
         c.relkind::text || c.relpersistence::text AS kind,
         CASE WHEN c.relispartition THEN
             (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent,
-        n.nspname <> 'toklat' AND c.relkind <> 'p' AND c.oid NOT IN (SELECT objid FROM pg_depend
+        n.nspname NOT IN ('toklat', 'toklat_copy')
+            AND c.relkind <> 'p' AND c.oid NOT IN (SELECT objid FROM pg_depend
             WHERE classid = 'pg_class'::regclass AND deptype = 'e') AS is_candidate,
         c.oid IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid =
             (SELECT oid FROM pg_publication WHERE pubname = 'toklat')) AS is_published,

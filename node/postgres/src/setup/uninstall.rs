@@ -17,11 +17,12 @@ const DROP_TABLES: &str = "DROP TABLE IF EXISTS toklat.site, toklat.marker, tokl
 
 pub(crate) async fn plan_uninstall(client: &Client) -> Result<Removal, Fault> {
     let server = Server::read(client).await?;
-    let statements = step::statements(&steps(client, &server).await?);
+    let mut statements = step::statements(&steps(client, &server).await?);
     let parked: i64 = match server.installation {
         Some(_) => sql::row(client, "SELECT count(*) FROM toklat.errors").await?.get(0),
         None => 0,
     };
+    statements.extend(crate::copy::plan_release(client).await?);
     Ok(Removal { statements, parked: parked.cast_unsigned() })
 }
 

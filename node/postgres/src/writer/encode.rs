@@ -69,7 +69,7 @@ impl ToSql for Array {
 }
 
 /// Appends a line in COPY's text format.
-pub(super) fn put_line(values: &[Fitted<'_>], out: &mut Vec<u8>) {
+pub(crate) fn put_line(values: &[Fitted<'_>], out: &mut Vec<u8>) {
     for (index, value) in values.iter().enumerate() {
         if index > 0 {
             out.push(b'\t');

@@ -13,7 +13,7 @@ use crate::schema::Column;
 use crate::value::Kind;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Fitted<'a> {
+pub(crate) enum Fitted<'a> {
     Null,
     Bool(bool),
     Integer(i64),
@@ -25,7 +25,7 @@ pub(super) enum Fitted<'a> {
 
 /// What a column holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Holds {
+pub(crate) enum Holds {
     Bool,
     Integer { least: i64, most: i64 },
     Single,

@@ -1,9 +1,9 @@
 //! Apply's transaction.
 
-mod encode;
-mod fit;
+pub(crate) mod encode;
+pub(crate) mod fit;
 mod link;
-mod records;
+pub(crate) mod records;
 mod sets;
 mod target;
 

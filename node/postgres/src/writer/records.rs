@@ -142,7 +142,7 @@ impl Records {
 }
 
 /// All of a snapshot but its tables.
-pub(super) async fn read(client: &Client) -> Result<Snapshot, Fault> {
+pub(crate) async fn read(client: &Client) -> Result<Snapshot, Fault> {
     let progress = sql::rows(client, "SELECT version, state FROM toklat.progress").await?.pop();
     let progress = progress.ok_or_else(|| lost_row("progress"))?;
     let base = |row: tokio_postgres::Row| {
