@@ -3,17 +3,13 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use toklat_servers::free_port;
+use toklat_servers::{Janitor, free_port};
 
 use crate::{Outcome, PATIENCE, eventually, toklat};
-
-/// Its input ends when the test process dies.
-const JANITOR: &str = r#"read -r _; kill -9 "$1""#;
 
 #[derive(Debug)]
 pub struct Node {
@@ -27,7 +23,7 @@ pub struct Node {
 #[derive(Debug)]
 struct Process {
     node: Child,
-    janitor: Child,
+    janitor: Janitor,
 }
 
 impl Node {
@@ -169,15 +165,7 @@ impl Node {
 impl Process {
     fn spawn(command: &mut Command) -> Process {
         let node = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let janitor = Command::new("sh")
-            .args(["-c", JANITOR, "janitor", &node.id().to_string()])
-            // An interrupt from the terminal must not reach it.
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("sh starts");
+        let janitor = Janitor::hire(r#"kill -9 "$1""#, &[&node.id().to_string()]);
         Process { node, janitor }
     }
 }
@@ -185,8 +173,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // The janitor first: once the node is reaped, its id may be another process's.
-        for child in [&mut self.janitor, &mut self.node] {
-            child.kill().and_then(|()| child.wait()).ok();
-        }
+        self.janitor.dismiss();
+        self.node.kill().and_then(|()| self.node.wait()).ok();
     }
 }

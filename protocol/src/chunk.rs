@@ -32,6 +32,18 @@ pub struct Checkpoint {
     pub catalog: u64,
     /// Ids of captured transactions that other sessions of the site could not see yet.
     pub invisible: Vec<u64>,
+    pub witness: Witness,
+}
+
+/// Tells the log that was read from one that went back in time and has grown again since.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Witness {
+    /// The database's own time of the entry that ends at the checkpoint's position.
+    pub time: Clock,
+    /// The last mark before that position.
+    pub mark: u64,
+    /// The branch of the log, for an engine that numbers them.
+    pub timeline: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ mod table;
 mod value;
 mod wire;
 
-pub use chunk::{CHUNK_PAYLOAD_BYTES, Checkpoint, Chunk, MAX_CHUNK_BYTES};
+pub use chunk::{CHUNK_PAYLOAD_BYTES, Checkpoint, Chunk, MAX_CHUNK_BYTES, Witness};
 pub use decoder::{RecordDecoder, decode_record};
 pub use encoding::{DecodeError, Stored};
 pub use lcr::{Edit, Lcr, LogPosition, Part, TrailPosition, Transaction, TransactionHeader};

@@ -5,9 +5,9 @@ use std::io::{Seek, Write};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use crate::free_port;
+use crate::{Janitor, free_port};
 
 const DEBIAN_INSTALLATIONS: &str = "/usr/lib/postgresql";
 /// These refuse to run as root, or write files that the server must own.
@@ -21,8 +21,9 @@ max_replication_slots = 64
 max_wal_senders = 64
 fsync = off
 ";
-/// Its input ends when the test drops the server or dies.
-const JANITOR: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
+/// The oldest version with failover slots.
+const RECENT: u32 = 17;
+const CLEAN_UP: &str = r#""$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
 
 /// Listens on 127.0.0.1 and trusts everyone there. The superuser is `postgres`.
 /// It is stopped and removed on drop, and also when the test process dies.
@@ -32,7 +33,7 @@ pub struct Postgres {
     directory: PathBuf,
     data_dir: PathBuf,
     port: u16,
-    janitor: Child,
+    _janitor: Janitor,
 }
 
 impl Postgres {
@@ -43,38 +44,83 @@ impl Postgres {
     /// `settings` are lines for postgresql.conf, which override ours. A benchmark will want
     /// `fsync = on` and more `shared_buffers`.
     pub fn start_with(settings: &str) -> Postgres {
+        Postgres::start_from(default_programs(), settings)
+    }
+
+    /// As [`Self::start_with`], with version 17 or later, whichever the other tests use.
+    pub fn start_recent(settings: &str) -> Postgres {
+        let is_recent = |programs: &PathBuf| version_of(programs) >= Some(RECENT);
+        let named = || std::env::var_os("PG_RECENT_BIN").map(PathBuf::from).filter(is_recent);
+        let programs = Some(default_programs()).filter(is_recent).or_else(named).expect(
+            "this test needs PostgreSQL 17 or later: run it with ./test.sh, or set PG_RECENT_BIN \
+             to the directory that holds its initdb",
+        );
+        Postgres::start_from(programs, settings)
+    }
+
+    fn start_from(programs: PathBuf, settings: &str) -> Postgres {
+        let server = Postgres::without_data(programs);
+        let initdb = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
+        run(server.program("initdb").args(initdb)).unwrap_or_else(|error| panic!("{error}"));
+        server.configure_and_launch(&format!("{SETTINGS}{settings}"));
+        server
+    }
+
+    /// A physical standby that streams from this server through the slot [`Self::standby_slot`].
+    pub fn standby(&self, settings: &str) -> Postgres {
+        let standby = Postgres::without_data(self.installation.programs.clone());
+        let source = format!("host=127.0.0.1 port={} user=postgres dbname=postgres", self.port);
+        let mut backup = standby.program("pg_basebackup");
+        backup.args(["-R", "--checkpoint=fast", "--no-sync", "-C", "-S", &standby.standby_slot()]);
+        backup.args(["-d", &source, "-D"]).arg(&standby.data_dir);
+        run(&mut backup).unwrap_or_else(|error| panic!("{error}"));
+        standby.configure_and_launch(settings);
+        standby
+    }
+
+    /// For a standby, the name of its slot on the primary.
+    pub fn standby_slot(&self) -> String {
+        format!("standby_{}", self.port)
+    }
+
+    pub fn promote(&self) {
+        self.control(&["promote"]);
+    }
+
+    /// Waits until this standby has replayed all that `primary` has committed.
+    #[track_caller]
+    pub fn await_replay_of(&self, primary: &Postgres) {
+        let end = primary.sql("postgres", "SELECT pg_current_wal_flush_lsn()");
+        self.sql(
+            "postgres",
+            &format!(
+                "SET statement_timeout = '60s'; DO $$ BEGIN
+                 WHILE pg_last_wal_replay_lsn() < '{end}' LOOP PERFORM pg_sleep(0.02); END LOOP; END $$"
+            ),
+        );
+    }
+
+    fn without_data(programs: PathBuf) -> Postgres {
         let directory = tempfile::tempdir().expect("a temporary directory").keep();
         let is_root = directory.metadata().expect("it was just made").uid() == 0;
-        let installation = Installation::find(is_root);
+        let installation = Installation::new(programs, is_root);
         if let Some((user, group)) = installation.owner {
             chown(&directory, Some(user), Some(group)).expect("root may give files away");
         }
-        let janitor = installation
-            .as_owner(Command::new("sh"))
-            .args(["-c", JANITOR, "janitor"])
-            .args([&installation.programs.join("pg_ctl"), &directory])
-            // An interrupt from the terminal must not reach it.
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("sh starts");
+        let (shell, pg_ctl) = (Command::new("sh"), installation.programs.join("pg_ctl"));
+        let _janitor =
+            Janitor::hire_in(installation.as_owner(shell), CLEAN_UP, &[&pg_ctl, &directory]);
         let (data_dir, port) = (directory.join("data"), free_port());
-        let server = Postgres { installation, directory, data_dir, port, janitor };
+        Postgres { installation, directory, data_dir, port, _janitor }
+    }
 
-        let initdb = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
-        run(server.program("initdb").args(initdb)).unwrap_or_else(|error| panic!("{error}"));
-        let path = server.data_dir.join("postgresql.conf");
-        let mut file = fs::File::options().append(true).open(path).expect("initdb wrote it");
-        let sockets = server.directory.display();
-        writeln!(
-            file,
-            "{SETTINGS}port = {port}\nunix_socket_directories = '{sockets}'\n{settings}"
-        )
-        .expect("the settings are written");
-        server.launch();
-        server
+    fn configure_and_launch(&self, settings: &str) {
+        let path = self.data_dir.join("postgresql.conf");
+        let mut file = fs::File::options().append(true).open(path).expect("a server has the file");
+        let (port, sockets) = (self.port, self.directory.display());
+        writeln!(file, "port = {port}\nunix_socket_directories = '{sockets}'\n{settings}")
+            .expect("the settings are written");
+        self.launch();
     }
 
     pub fn url(&self, database: &str) -> String {
@@ -185,13 +231,6 @@ impl Postgres {
     }
 }
 
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        // Waiting closes its input first.
-        let _ = self.janitor.wait();
-    }
-}
-
 #[derive(Debug)]
 struct Installation {
     programs: PathBuf,
@@ -200,12 +239,7 @@ struct Installation {
 }
 
 impl Installation {
-    fn find(is_root: bool) -> Installation {
-        let programs = std::env::var_os("PG_BIN").map(PathBuf::from).or_else(newest_from_debian);
-        let programs = programs.filter(|programs| programs.join("initdb").exists()).expect(
-            "PostgreSQL's server programs were not found: run `apt-get install postgresql`, \
-             or set PG_BIN to the directory that holds initdb",
-        );
+    fn new(programs: PathBuf, is_root: bool) -> Installation {
         let id = |which| {
             let id = run(Command::new("id").args([which, "postgres"]));
             let id = id.expect("PostgreSQL does not run as root: run `useradd postgres`");
@@ -220,6 +254,21 @@ impl Installation {
         }
         command
     }
+}
+
+fn default_programs() -> PathBuf {
+    let programs = std::env::var_os("PG_BIN").map(PathBuf::from).or_else(newest_from_debian);
+    programs.filter(|programs| programs.join("initdb").exists()).expect(
+        "PostgreSQL's server programs were not found: run `apt-get install postgresql`, \
+         or set PG_BIN to the directory that holds initdb",
+    )
+}
+
+/// From `initdb (PostgreSQL) 15.4 (Debian ...)`.
+fn version_of(programs: &Path) -> Option<u32> {
+    let banner = Command::new(programs.join("initdb")).arg("--version").output().ok()?.stdout;
+    let banner = String::from_utf8(banner).ok()?;
+    banner.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
 }
 
 fn newest_from_debian() -> Option<PathBuf> {

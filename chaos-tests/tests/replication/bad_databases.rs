@@ -126,18 +126,3 @@ fn a_column_added_at_one_site_stops_the_others_apply_until_mended(line_up: LineU
     let [change, mend] = ["a", "b"].map(|site| format!("{site}: alter table t add note text"));
     mismatch_stops_apply(line_up, "create table t (id int primary key)", &change, &mend);
 }
-
-run_on!(a_dropped_slot_is_reported_and_not_papered_over: postgres);
-fn a_dropped_slot_is_reported_and_not_papered_over(line_up: LineUp) {
-    let cluster = two_sites(line_up, NOTES);
-    cluster.tell(
-        "cut
-         await a: select active from pg_replication_slots => f
-         a: delete from t where id = 1
-         a: select pg_drop_replication_slot(slot_name) from pg_replication_slots",
-    );
-    cluster.start();
-    assert_mentions(&cluster.await_role("a", "capture", "stopped"), &["slot"]);
-    cluster.await_answer("wait --timeout 1s", 1, "slot");
-    cluster.tell("a: update t set note = 'the application goes on'");
-}

@@ -9,6 +9,7 @@ mod conflict_log;
 mod conflicts;
 mod error_queue;
 mod flow;
+mod gaps;
 mod handlers;
 mod memory;
 mod monitoring;

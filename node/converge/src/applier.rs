@@ -368,7 +368,9 @@ impl Applier {
         let rolled_back = writer.rollback().await;
         match interrupt {
             // The first fault is the one that names the cause.
-            Interrupt::Fault(Fault::Unavailable(_) | Fault::Stopped(_)) => Err(interrupt),
+            Interrupt::Fault(Fault::Unavailable(_) | Fault::Stopped(_) | Fault::Gap(_)) => {
+                Err(interrupt)
+            }
             _ => Err(rolled_back.map_or_else(Interrupt::from, |()| interrupt)),
         }
     }

@@ -13,12 +13,67 @@ pub enum Fault {
     /// may hold row values, so it belongs in the error queue and never in a log.
     #[error("{0}")]
     Refused(String),
-    /// A setting, a privilege, a schema or a gap in the log: nothing moves until it is mended.
+    /// A setting, a privilege or a schema: nothing moves until it is mended.
     #[error("{0}")]
     Stopped(String),
+    /// The site's log does not continue its trail, and never will.
+    #[error("{}", .0.explained("SITE"))]
+    Gap(Gap),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gap {
+    pub loss: Loss,
+    pub cause: String,
+}
+
+/// The worse one is the greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    /// The database holds all that it ever committed, but not all of that can be captured.
+    Log,
+    /// The database may lack commits that other sites have.
+    Rewind,
+}
+
+impl Gap {
+    pub fn problem(&self) -> String {
+        let consequence = match self.loss {
+            Loss::Log => "Some of the site's changes may never reach the others",
+            Loss::Rewind => "The database may have gone back in time",
+        };
+        format!("{}. {consequence}, so its capture and apply have stopped", self.cause)
+    }
+
+    pub fn fix(site: &str) -> String {
+        format!("run `toklat rejoin {site}`")
+    }
+
+    pub fn explained(&self, site: &str) -> String {
+        format!("{}. Fix: {}", self.problem(), Gap::fix(site))
+    }
 }
 
 impl Fault {
+    pub fn gap(loss: Loss, cause: impl ToString) -> Fault {
+        Fault::Gap(Gap { loss, cause: cause.to_string() })
+    }
+
+    /// For a site that has been set up before.
+    pub fn not_set_up() -> Fault {
+        let cause = "Toklat is not set up in this database: it was uninstalled, or the database was \
+             replaced, unless the site's URL is wrong";
+        Fault::gap(Loss::Rewind, cause)
+    }
+
+    /// The message, with the site's name in the command that mends a gap.
+    pub fn explained(&self, site: &str) -> String {
+        match self {
+            Fault::Gap(gap) => gap.explained(site),
+            other => other.to_string(),
+        }
+    }
+
     pub(crate) fn trail_shrank() -> Fault {
         Fault::Unavailable("a trail was cut back while it was read; it is being fetched".to_owned())
     }

@@ -40,7 +40,7 @@ mod writer;
 pub use applier::{Applier, Step};
 pub use conclusion::Report;
 pub use conflict::{Conflict, ConflictKind, Decision, Kept};
-pub use fault::Fault;
+pub use fault::{Fault, Gap, Loss};
 pub use groups::derive_groups;
 pub use inheritance::{inherit, settle_in};
 pub use progress::{Parked, Progress};

@@ -95,8 +95,14 @@ impl Stamper {
 
     /// `end` is where reading would resume.
     pub fn commit(&mut self, end: LogPosition) {
-        self.open.take().expect("a transaction is open");
+        let open = self.open.take().expect("a transaction is open");
         self.state.position = end;
+        self.ended_at(open.header.commit_time);
+    }
+
+    /// For a group, after its `commit`: the time of its last entry.
+    pub fn ended_at(&mut self, time: Clock) {
+        self.state.witness.time = time;
     }
 
     /// The log announced the catalog of this number.
@@ -107,6 +113,7 @@ impl Stamper {
     /// Everything before `mark` has been handed over.
     pub fn pass(&mut self, mark: Mark) {
         self.mark = self.mark.max(mark);
+        self.state.witness.mark = self.state.witness.mark.max(mark.0);
     }
 
     fn tick(&mut self, time: Clock) {

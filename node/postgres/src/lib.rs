@@ -15,7 +15,7 @@ mod writer;
 
 use async_trait::async_trait;
 use toklat_converge::{Fault, Writer};
-use toklat_protocol::{Catalog, Checkpoint};
+use toklat_protocol::{Catalog, Checkpoint, Origin};
 use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
 
 use crate::connect::Connector;
@@ -54,6 +54,10 @@ impl Site for PostgresSite {
 
     async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault> {
         setup::prepare(&self.connector.connect("set-up").await?, &self.name, catalog).await
+    }
+
+    async fn renew(&self, origin: Origin, catalog: &Catalog) -> Result<(), Fault> {
+        setup::renew(&self.connector.connect("set-up").await?, &self.name, origin, catalog).await
     }
 
     async fn take_over(&self) -> Result<Option<u64>, Fault> {

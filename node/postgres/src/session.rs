@@ -9,7 +9,7 @@ use toklat_site::{ConflictQuery, LoggedConflict, QueuedError, Session, SiteName}
 
 use crate::connect::Connector;
 use crate::fault::fault;
-use crate::setup::Installation;
+use crate::setup::{Installation, seal};
 use crate::sql;
 
 pub(crate) struct PostgresSession {
@@ -86,6 +86,8 @@ impl Session for PostgresSession {
     }
 
     async fn mark(&mut self) -> Result<Mark, Fault> {
+        // Capture would pass the mark without having seen a table that is no longer published.
+        seal::enforce(&self.client).await?;
         self.put_marker(None).await
     }
 

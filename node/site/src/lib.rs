@@ -10,7 +10,7 @@ mod survey;
 
 use async_trait::async_trait;
 use toklat_converge::{Conflict, Fault, Mark, ParkedRow, Stamper, Writer};
-use toklat_protocol::{Catalog, Checkpoint, Clock, LogPosition, Stamp, TableName};
+use toklat_protocol::{Catalog, Checkpoint, Clock, LogPosition, Origin, Stamp, TableName};
 
 pub use copy::{
     BATCH_BYTES, Batch, BatchSink, Copyable, Destination, Format, GUARD_MESSAGE, Matching,
@@ -46,7 +46,13 @@ pub trait Site: Copyable + Send + Sync {
     /// Has the site capture exactly the tables of `catalog`, under its rules, and writes nothing
     /// if it does already. May be interrupted anywhere and run again. Never makes an application's
     /// write fail or wait long: a lock that stays taken ends in [`Fault::Contention`].
+    /// It never covers up a [`Fault::Gap`], but returns it.
     async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault>;
+
+    /// Sets the site up for the new life `origin`, whatever gap it had: its log gets a new identity
+    /// and starts now. Apply's progress and bases, the error queue and the conflict log stay. May be
+    /// interrupted and run again, and once it has succeeded for `origin` it is [`Site::prepare`].
+    async fn renew(&self, origin: Origin, catalog: &Catalog) -> Result<(), Fault>;
 
     /// For the node that runs the site's roles: stores the epoch that this value was made with, and
     /// ends the connections of earlier holders, which can make no new ones. If the site has a
@@ -54,7 +60,7 @@ pub trait Site: Copyable + Send + Sync {
     async fn take_over(&self) -> Result<Option<u64>, Fault>;
 
     /// Opens the log where the trail ends, or where set-up began if the trail is empty, and returns
-    /// that point too. If the log no longer reaches back there, that is [`Fault::Stopped`].
+    /// that point too. If the log no longer reaches back there, that is [`Fault::Gap`].
     async fn log(&self, trail_end: Option<Checkpoint>)
     -> Result<(Box<dyn Log>, Checkpoint), Fault>;
 

@@ -1,7 +1,7 @@
 //! What a look at a database found.
 
 use serde::{Deserialize, Serialize};
-use toklat_converge::TableSchema;
+use toklat_converge::{Gap, TableSchema};
 use toklat_protocol::TableName;
 
 #[derive(Debug, Clone, Default)]
@@ -40,6 +40,20 @@ pub struct Finding {
 impl Finding {
     pub fn of_site(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Finding { severity, table: None, problem: problem.into(), fix: fix.into() }
+    }
+
+    /// For a gap that has stopped the site.
+    pub fn of_gap(gap: &Gap, site: &str) -> Self {
+        Finding::of_site(Severity::Gap, gap.problem(), Gap::fix(site))
+    }
+
+    /// Whether something that is wanted does not replicate until an operator acts.
+    pub fn is_problem(&self) -> bool {
+        match self.severity {
+            Severity::Blocker | Severity::LeftOut => true,
+            Severity::Gap => self.table.is_none(),
+            Severity::Warning => false,
+        }
     }
 
     pub fn of_table(

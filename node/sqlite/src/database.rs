@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{OpenFlags, Params, Row};
 use tokio::sync::Notify;
+use toklat_converge::{Fault, Loss};
 use toklat_site::SiteName;
 
-use crate::failure::{Result, stopped};
+use crate::failure::{Failure, Result, stopped};
 use crate::schema::{Object, Schema};
 
 /// For a lock that is awaited while none is held, so that the wait delays nobody else.
@@ -53,10 +54,11 @@ impl Database {
         })?;
         let found = (found.dev(), found.ino());
         if *self.file.get_or_init(|| found) != found {
-            return Err(stopped(format!(
-                "the file {path} was replaced while the node ran; restart the node, which then \
-                 checks whether the new file continues the old one"
-            )));
+            let cause = format!(
+                "the file {path} was replaced while the node ran (if by an exact copy, restart \
+                 the node)"
+            );
+            return Err(Failure(Fault::gap(Loss::Rewind, cause)));
         }
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use toklat_converge::Fault;
 use toklat_protocol::{Catalog, KeyColumn, Stored};
 use toklat_site::SiteName;
 
 use crate::database::{Connection, Database, unsigned};
-use crate::failure::{Result, stopped};
+use crate::failure::{Failure, Result, stopped};
 use crate::sql::{commas, literal};
 
 const VERSION: u64 = 1;
@@ -29,7 +30,8 @@ pub(crate) fn numbered(prefix: char, count: usize) -> impl Iterator<Item = Strin
 pub(crate) fn creation(name: &SiteName, changes: &[String], displaced: &[String]) -> Vec<String> {
     let (changes, displaced) = (commas(changes.to_vec()), commas(displaced.to_vec()));
     let tables = [
-        "site (layout INTEGER, cluster TEXT, site TEXT, identity INTEGER)",
+        "site (layout INTEGER, cluster TEXT, site TEXT, identity INTEGER, life INTEGER, gap TEXT)",
+        "triggers (name TEXT PRIMARY KEY, sql TEXT, table_name TEXT, table_sql TEXT)",
         "catalogs (number INTEGER PRIMARY KEY, catalog BLOB)",
         "shapes (number INTEGER PRIMARY KEY, table_name TEXT, columns TEXT, key TEXT)",
         &format!("changes (id INTEGER PRIMARY KEY AUTOINCREMENT, op, shape, time, {changes})"),
@@ -45,7 +47,9 @@ pub(crate) fn creation(name: &SiteName, changes: &[String], displaced: &[String]
     ];
     let (cluster, site) = (literal(&name.cluster), literal(&name.site));
     let rows = [
-        format!("INSERT INTO _toklat_site VALUES ({VERSION}, {cluster}, {site}, random())"),
+        format!(
+            "INSERT INTO _toklat_site VALUES ({VERSION}, {cluster}, {site}, random(), NULL, NULL)"
+        ),
         "INSERT INTO _toklat_progress VALUES (0, NULL)".to_owned(),
     ];
     tables.iter().map(|table| format!("CREATE TABLE _toklat_{table}")).chain(rows).collect()
@@ -107,9 +111,7 @@ pub(crate) fn identity(database: &Database, connection: &Connection) -> Result<O
 /// Connects to a file that is set up for this site, and returns its identity too.
 pub(crate) fn connect(database: &Database) -> Result<(Connection, u64)> {
     let connection = database.connect()?;
-    let identity = identity(database, &connection)?.ok_or_else(|| {
-        stopped(format!("{} is not set up; a node does that at its start", database.path.display()))
-    })?;
+    let identity = identity(database, &connection)?.ok_or_else(|| Failure(Fault::not_set_up()))?;
     Ok((connection, identity))
 }
 

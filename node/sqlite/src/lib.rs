@@ -9,6 +9,7 @@ mod log;
 mod order;
 mod rows;
 mod schema;
+mod seal;
 mod session;
 mod setup;
 mod sql;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use toklat_converge::{Fault, Writer};
-use toklat_protocol::{Catalog, Checkpoint};
+use toklat_protocol::{Catalog, Checkpoint, Origin};
 use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
 
 use crate::database::Database;
@@ -44,11 +45,19 @@ impl Site for SqliteSite {
     }
 
     async fn plan(&self, catalog: &Catalog) -> Result<Vec<String>, Fault> {
-        Ok(setup::plan(&self.0, &self.0.connect()?, Some(catalog))?)
+        match setup::plan(&self.0, &self.0.connect()?, Some(catalog)).map_err(Fault::from) {
+            // Set-up leaves such a site as it is.
+            Err(Fault::Gap(_)) => Ok(Vec::new()),
+            plan => plan,
+        }
     }
 
     async fn prepare(&self, catalog: &Catalog) -> Result<(), Fault> {
         Ok(setup::prepare(&self.0, &self.0.connect()?, Some(catalog))?)
+    }
+
+    async fn renew(&self, origin: Origin, catalog: &Catalog) -> Result<(), Fault> {
+        Ok(setup::renew(&self.0, &self.0.connect()?, origin, catalog)?)
     }
 
     /// The roles of a file never move, so it has no predecessor to keep out.

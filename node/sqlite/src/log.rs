@@ -11,17 +11,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use toklat_converge::{Fault, Mark, Stamper};
+use toklat_converge::{Fault, Loss, Mark, Stamper};
 use toklat_protocol::{Checkpoint, Clock, LogPosition, Marker, TransactionHeader};
 use toklat_site::{Log, RECORD_TARGET_BYTES};
 
-use crate::changes::{
-    self, Change, DISPLACED, INSERT, MARKER, NEW_IS_GONE, Signal, Sources, clock_of,
-};
+use crate::changes::{self, Change, MARKER, NEW_IS_GONE, Signal, Sources, clock_of};
 use crate::database::{Connection, Database, unsigned};
-use crate::failure::{Failure, Result, stopped};
-use crate::layout;
+use crate::failure::{Failure, Result};
 use crate::order::Sorter;
+use crate::{layout, seal};
 
 /// The most that one statement reads or deletes, which keeps its lock short.
 const PIECE_ROWS: u64 = 10_000;
@@ -36,9 +34,6 @@ const RELEASE_BACKLOG_INTERVAL: Duration = Duration::from_millis(50);
 /// Short, because apply may hold the lock while it waits for capture.
 const RELEASE_PATIENCE: Duration = Duration::from_millis(5);
 
-const WAY_BACK: &str = "put the current file back or, if it is lost, run `toklat uninstall` on \
-    this one, fill it from another site and add it under a new site name";
-
 pub(crate) struct SqliteLog {
     database: Arc<Database>,
     connection: Connection,
@@ -51,6 +46,8 @@ pub(crate) struct SqliteLog {
     /// The last row of the last snapshot.
     end: u64,
     data_version: Option<u64>,
+    /// The schema at which the triggers were last found whole.
+    schema_version: Option<u64>,
     group: Option<Group>,
     poll: Duration,
     is_synced: bool,
@@ -76,9 +73,10 @@ impl SqliteLog {
             catalog: start.catalog.cast_signed(),
             sources: Sources::new(),
             position: start.position.0,
-            position_time: None,
+            position_time: Some(start.witness.time).filter(|time| *time != Clock::ZERO),
             end: 0,
             data_version: None,
+            schema_version: None,
             group: None,
             poll: SHORTEST_POLL,
             is_synced: true,
@@ -89,41 +87,16 @@ impl SqliteLog {
             return Err(log.missing(log.position + 1));
         }
         log.load_sources()?;
-        log.check_past(start.clock)?;
         Ok((log, start))
     }
 
-    fn gap(&self, cause: &str) -> Failure {
-        stopped(format!("{} {cause}; {WAY_BACK}", self.database.path.display()))
-    }
-
-    fn restored(&self) -> Failure {
-        self.gap("lacks changes that were already captured, as after a restore from a backup")
+    fn gap(&self, loss: Loss, cause: &str) -> Failure {
+        Failure(Fault::gap(loss, format!("{} {cause}", self.database.path.display())))
     }
 
     fn missing(&self, number: u64) -> Failure {
-        self.gap(&format!("no longer holds change {number}, which is not in this node's trail"))
-    }
-
-    /// A restored file may have been written to until its counter passed the checkpoint. It then
-    /// has changes before that point that are newer than all that was captured.
-    fn check_past(&self, captured: Clock) -> Result<()> {
-        let listing = "SELECT * FROM _toklat_changes WHERE id BETWEEN ?1 - 100 AND ?1 ORDER BY id";
-        let mut may_replace = true;
-        self.connection.list(listing, [self.position.cast_signed()], |row| {
-            let op: i64 = row.get(1)?;
-            let is_stamped = op < MARKER && op != DISPLACED && {
-                let is_replacement = may_replace && op % NEW_IS_GONE == INSERT;
-                !is_replacement && Change::read(row, &self.sources)?.edit().is_some()
-            };
-            may_replace = op == DISPLACED;
-            if is_stamped && clock_of(row.get(3)?) > captured {
-                Err(self.restored())
-            } else {
-                Ok(())
-            }
-        })?;
-        Ok(())
+        let cause = format!("no longer holds change {number}, which is not in this node's trail");
+        self.gap(Loss::Log, &cause)
     }
 
     fn load_sources(&mut self) -> Result<()> {
@@ -140,8 +113,11 @@ impl SqliteLog {
             return Ok(());
         }
         let (end, time) = self.connection.read(|connection| {
-            if connection.number("SELECT identity FROM _toklat_site", [])? != self.identity {
-                return Err(self.gap("is not the database that this site's trail came from"));
+            if !layout::has_table(connection, "_toklat_site")? {
+                return Err(Failure(Fault::not_set_up()));
+            } else if connection.number("SELECT identity FROM _toklat_site", [])? != self.identity {
+                let cause = "is not the database that this site's trail came from";
+                return Err(self.gap(Loss::Rewind, cause));
             }
             let listing = "SELECT time FROM _toklat_changes WHERE id = ?1";
             let time = |row: &rusqlite::Row<'_>| Ok(clock_of(row.get(0)?));
@@ -149,7 +125,14 @@ impl SqliteLog {
             Ok((changes::last_number(connection)?, time))
         })?;
         if end < self.position || time.zip(self.position_time).is_some_and(|(a, b)| a != b) {
-            return Err(self.restored());
+            let cause =
+                "lacks changes that were already captured, as after a restore from a backup";
+            return Err(self.gap(Loss::Rewind, cause));
+        }
+        let schema_version = Some(self.connection.number("PRAGMA schema_version", [])?);
+        if schema_version != self.schema_version {
+            seal::enforce(&self.connection)?;
+            self.schema_version = schema_version;
         }
         (self.end, self.data_version, self.position_time) = (end, version, time);
         Ok(())
@@ -215,6 +198,7 @@ impl SqliteLog {
     fn commit(&mut self, stamper: &mut Stamper) {
         self.group = None;
         stamper.commit(LogPosition(self.position));
+        stamper.ended_at(self.position_time.unwrap_or_default());
         stamper.pass(Mark(self.position));
     }
 

@@ -11,7 +11,7 @@ use toklat_site::{ConflictQuery, LoggedConflict, QueuedError, Session};
 use crate::changes;
 use crate::database::{Connection, Database, PATIENCE, unsigned};
 use crate::failure::Result;
-use crate::layout;
+use crate::{layout, seal};
 
 /// The most conflicts that one transaction deletes.
 const PURGE_ROWS: i64 = 5000;
@@ -73,7 +73,9 @@ impl Session for SqliteSession {
     }
 
     async fn mark(&mut self) -> Result<Mark, Fault> {
-        let last = changes::last_number(self.connection()?)?;
+        // Capture may have passed the mark already, and not looked at the triggers since.
+        seal::enforce(self.connection()?)?;
+        let last = changes::last_number(&self.connection)?;
         self.database.news.notify_one();
         Ok(Mark(last))
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use toklat_converge::Fault;
-use toklat_protocol::{Catalog, Stored, TableRules};
+use toklat_protocol::{Catalog, Origin, Stored, TableRules};
 use toklat_site::Removal;
 
 use crate::changes::{self, CATALOG};
@@ -11,6 +11,7 @@ use crate::database::{Connection, Database, PATIENCE};
 use crate::failure::{Failure, Result};
 use crate::layout::{self, StoredShape, numbered};
 use crate::schema::{Object, Schema};
+use crate::seal;
 use crate::sql::{self, literal, quoted};
 use crate::table::Table;
 use crate::triggers::{Triggers, shape_of};
@@ -30,11 +31,50 @@ pub(crate) fn prepare(
     connection: &Connection,
     catalog: Option<&Catalog>,
 ) -> Result<()> {
-    if !plan(database, connection, catalog)?.is_empty() {
-        connection.write(PATIENCE, |c| run_all(c, &statements(database, c, catalog)?))?;
-        database.news.notify_one();
+    match plan(database, connection, catalog) {
+        Err(Failure(Fault::Gap(_))) => seal::enforce(connection)?,
+        Ok(statements) if statements.is_empty() => return Ok(()),
+        statements => drop(statements?),
     }
+    connection.write(PATIENCE, |c| run_all(c, &statements(database, c, catalog)?))?;
+    database.news.notify_one();
     Ok(())
+}
+
+/// Starts the log again, with new triggers, in one transaction.
+pub(crate) fn renew(
+    database: &Database,
+    connection: &Connection,
+    origin: Origin,
+    catalog: &Catalog,
+) -> Result<()> {
+    let life = origin.0.cast_signed();
+    connection.write(PATIENCE, |c| {
+        let is_first = layout::identity(database, c)?.is_none();
+        let is_due = is_first || c.number("SELECT life IS NOT ?1 FROM _toklat_site", [life])? > 0;
+        if is_due && !is_first {
+            run_all(c, &reset(c)?)?;
+        }
+        run_all(c, &statements(database, c, Some(catalog))?)?;
+        if is_due {
+            c.run("DELETE FROM _toklat_gaps", [])?;
+            c.run("UPDATE _toklat_site SET life = ?1", [life])?;
+        }
+        Ok(())
+    })
+}
+
+fn reset(connection: &Connection) -> Result<Vec<String>> {
+    let objects = Object::all(connection)?;
+    let triggers = objects.iter().filter(|o| o.is_ours() && o.kind == "trigger").map(dropping);
+    let others = [
+        seal::FORGET,
+        "DELETE FROM _toklat_changes",
+        "DELETE FROM sqlite_sequence WHERE name = '_toklat_changes'",
+        "UPDATE _toklat_site SET identity = random(), gap = NULL",
+        &changes::signal(CATALOG, "(SELECT max(number) FROM _toklat_catalogs)"),
+    ];
+    Ok(triggers.chain(others.map(str::to_owned)).collect())
 }
 
 fn run_all(connection: &Connection, statements: &[String]) -> Result<()> {
@@ -48,6 +88,9 @@ pub(crate) fn statements(
     given: Option<&Catalog>,
 ) -> Result<Vec<String>> {
     let is_first = layout::identity(database, connection)?.is_none();
+    if !is_first && let Some(gap) = seal::audit(connection)? {
+        return Err(Failure(Fault::Gap(gap)));
+    }
     let schema = database.schema(connection)?;
     let ((number, newest), shapes) = match is_first {
         true => Default::default(),
@@ -73,6 +116,9 @@ pub(crate) fn statements(
         plan.statements.extend(spare.map(dropping));
     }
     tables.iter().try_for_each(|table| plan.capture(table))?;
+    if !plan.statements.is_empty() {
+        plan.statements.extend([seal::FORGET, seal::NOTE].map(str::to_owned));
+    }
     if !is_first && !plan.statements.is_empty() {
         // Has apply read the schema again.
         plan.statements.push("UPDATE _toklat_progress SET version = version + 1".to_owned());
@@ -160,7 +206,7 @@ impl Plan<'_> {
         self.statements.extend(creations);
         // While triggers name every column, columns can be renamed and added but not dropped.
         match old.filter(|_| is_whole).map(|(_, shape)| shape.columns.len()) {
-            None => return self.note_gap(table, "it was without Toklat's triggers for a time"),
+            None => return self.note_gap(table, "it held rows before it had Toklat's triggers"),
             Some(known) if known < table.columns.len() => {
                 self.statements.push(triggers.backfill(known));
             }
@@ -174,8 +220,7 @@ impl Plan<'_> {
     }
 
     fn note_gap(&mut self, table: &Table, cause: &str) -> Result<()> {
-        let has_rows = format!("SELECT EXISTS (SELECT 1 FROM {})", quoted(&table.name));
-        if !self.is_first && self.connection.number(&has_rows, [])? > 0 {
+        if !self.is_first && seal::has_rows(self.connection, &table.name)? {
             let (table, cause) = (literal(&table.name), literal(cause));
             self.statements.push(format!(
                 "INSERT OR REPLACE INTO _toklat_gaps VALUES ({table}, datetime('now'), {cause})"

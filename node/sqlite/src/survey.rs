@@ -7,6 +7,7 @@ use crate::database::{Connection, Database};
 use crate::failure::Result;
 use crate::layout::Owner;
 use crate::schema::Schema;
+use crate::seal;
 use crate::sql::literal;
 use crate::table::Table;
 
@@ -57,7 +58,11 @@ fn of_file(database: &Database, connection: &Connection) -> Result<Vec<Finding>>
         Some(Some((problem, fix))) => {
             findings.push(Finding::of_site(Severity::Blocker, problem, fix))
         }
-        Some(None) => findings.extend(gaps(connection)?),
+        Some(None) => {
+            let gap = seal::audit(connection)?;
+            findings.extend(gap.map(|gap| Finding::of_gap(&gap, &database.name.site)));
+            findings.extend(gaps(connection)?);
+        }
         None => {}
     }
     Ok(findings)

@@ -73,6 +73,7 @@ pub async fn in_database<T: Send + 'static>(
     result.map_err(|error| AdminError::Unavailable(in_site(&error)))?.map_err(|fault| match fault {
         Fault::Unavailable(_) | Fault::Contention => AdminError::Unavailable(in_site(&fault)),
         Fault::Stopped(_) | Fault::Refused(_) => AdminError::Failed(in_site(&fault)),
+        Fault::Gap(gap) => AdminError::Failed(in_site(&gap.explained(&site.name))),
     })
 }
 

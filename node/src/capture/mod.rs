@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 use toklat_converge::{Fault, Settled, Stamper};
-use toklat_protocol::{Checkpoint, Chunk, LogPosition};
+use toklat_protocol::{Checkpoint, Chunk, Clock, LogPosition};
 use toklat_site::Log;
 use toklat_trail::Appender;
 
@@ -27,7 +27,7 @@ use visibility::Visibility;
 use crate::admin::api::RoleStatus;
 use crate::daemon::role::Role;
 use crate::daemon::{HeldSite, Node, trail_fault};
-use crate::propagation::fetch_missing;
+use crate::propagation::{fetch_missing, furthest_ahead};
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -50,22 +50,36 @@ async fn resume(
     loop {
         let appender = site.trail.appender().map_err(trail_fault)?;
         let trail_end = site.trail.trail.extent().written.as_deref().cloned();
-        let problem = match site.database()?.log(trail_end).await {
-            Ok((log, start)) => return Ok((appender, log, start)),
-            Err(Fault::Stopped(problem)) => problem,
+        let timeline = trail_end.as_ref().map(|end| end.witness.timeline);
+        let gap = match site.database()?.log(trail_end).await {
+            Ok((log, start)) if timeline == Some(start.witness.timeline) => {
+                return Ok((appender, log, start));
+            }
+            // A new or promoted database must continue the longest copy, not just this one.
+            Ok(_) if furthest_ahead(node, &site.trail).await.is_some() => None,
+            Ok((log, start)) => {
+                if timeline.is_none() {
+                    // From now on the trail shows that the site was set up.
+                    site.database()?.session().await?.heartbeat(Clock::ZERO).await?;
+                }
+                return Ok((appender, log, start));
+            }
+            Err(Fault::Gap(gap)) => Some(gap),
             Err(fault) => return Err(fault),
         };
         drop(appender);
         let fetch = node.runtime.spawn(fetch_missing(node.clone(), site.trail.clone()));
         if !AbortOnDropHandle::new(fetch).await.unwrap_or(false) {
-            let peers = node.peers.watch().borrow().clone();
-            return Err(Fault::Stopped(match peers.iter().find(|(_, link)| link.is_err()) {
-                Some((absent, _)) => format!(
+            let fetching = || Fault::Unavailable("its trail is fetched from another node".into());
+            let (gap, peers) = (gap.ok_or_else(fetching)?, node.peers.watch().borrow().clone());
+            return Err(match peers.iter().find(|(_, link)| link.is_err()) {
+                Some((absent, _)) => Fault::Stopped(format!(
                     "node {absent} cannot be reached, and may hold changes that are missing here: \
-                     bring it back before anything else. Without it: {problem}"
-                ),
-                None => problem,
-            }));
+                     bring it back before anything else. Without it: {}",
+                    gap.explained(&site.name)
+                )),
+                None => Fault::Gap(gap),
+            });
         }
     }
 }

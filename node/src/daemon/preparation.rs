@@ -22,9 +22,11 @@ pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
         let result = prepare(node, site).await;
         // A table that cannot be added yet must not hold up those that replicate already.
         let was_set_up = site.trail.trail.extent().written.is_some();
-        let can_run = result.is_ok() || (result == Err(Fault::Contention) && was_set_up);
+        // Capture finds a gap by itself, and is the one to report it.
+        let is_settled = matches!(result, Ok(()) | Err(Fault::Gap(_)));
+        let can_run = is_settled || (result == Err(Fault::Contention) && was_set_up);
         site.health.send_modify(|health| {
-            let problem = result.as_ref().err();
+            let problem = result.as_ref().err().filter(|_| !is_settled);
             health.setup_problem = problem.map(Fault::to_string);
             let obstacle = problem.filter(|_| !can_run && health.unprepared.is_some());
             health.unprepared = obstacle.map(|fault| match fault {
@@ -32,11 +34,11 @@ pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
                     RoleState::Waiting,
                     "set-up waits for transactions that are open in the database",
                 ),
-                fault => RoleStatus::after(fault),
+                fault => RoleStatus::after(fault, &site.name),
             });
         });
         backoff.wait().await;
-        if result.is_ok() {
+        if is_settled {
             tokio::select! {
                 () = tokio::time::sleep(INTERVAL) => {}
                 () = site.needs_a_look.notified() => {}
@@ -50,17 +52,12 @@ async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
     let plan = node.control.plan();
     let database = site.database()?;
     take_over(site).await?;
-    let (mut survey, catalog) = sites::examine(database, &plan.cluster).await?;
-    // A site that nobody has written to has no trail yet.
+    let (survey, catalog) = sites::examine(database, &plan.cluster).await?;
+    // Capture leaves no trail empty, and it may be about to begin.
     let was_set_up =
         site.health.borrow().config_version > 0 || site.trail.trail.extent().written.is_some();
     if was_set_up && !survey.is_set_up {
-        survey.findings.insert(0, Finding::of_site(
-            Severity::Blocker,
-            "Toklat has been removed from this database, or it is another one, so its changes are \
-             not captured",
-            "correct the site's URL, or start the cluster anew as docs/cluster.md describes",
-        ));
+        return Err(Fault::not_set_up());
     }
     let blockers = survey.findings.iter().filter(|finding| finding.severity == Severity::Blocker);
     let blockers: Vec<String> = blockers.map(Finding::to_string).collect();

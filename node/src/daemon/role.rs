@@ -69,12 +69,12 @@ impl RoleStatus {
         RoleStatus { state: RoleState::Running, detail: None }
     }
 
-    pub fn after(fault: &Fault) -> RoleStatus {
+    pub fn after(fault: &Fault, site: &str) -> RoleStatus {
         let state = match fault {
             Fault::Unavailable(_) | Fault::Contention => RoleState::Retrying,
-            Fault::Stopped(_) | Fault::Refused(_) => RoleState::Stopped,
+            Fault::Stopped(_) | Fault::Refused(_) | Fault::Gap(_) => RoleState::Stopped,
         };
-        RoleStatus::new(state, fault.to_string())
+        RoleStatus::new(state, fault.explained(site))
     }
 
     /// For a message about something that needs this role.
@@ -171,7 +171,7 @@ impl Role {
                 let mut backoff = Backoff::new();
                 loop {
                     let Err(fault) = work().await;
-                    self.report(site, RoleStatus::after(&fault));
+                    self.report(site, RoleStatus::after(&fault, &site.name));
                     if matches!(fault, Fault::Stopped(_)) {
                         site.needs_a_look.notify_one();
                     }

@@ -152,7 +152,7 @@ async fn subscribe(
 }
 
 /// The connected node whose copy reaches furthest, if that is further than ours.
-async fn furthest_ahead(node: &Arc<Node>, held: &HeldTrail) -> Option<(String, Clock)> {
+pub async fn furthest_ahead(node: &Arc<Node>, held: &HeldTrail) -> Option<(String, Clock)> {
     let request = Request::TrailEnd { life: held.origin };
     let ends = node.peers.connected().into_iter().map(|(peer, _)| async {
         let end = timeout(ANSWER_TIMEOUT, ask::<Clock>(node, &peer, &request)).await.ok()?.ok()?;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use toklat_protocol::{Clock, Frame, Frontiers};
 
 pub use ending::{close, complete};
-pub use follow::{Source, fetch_missing, follow};
+pub use follow::{Source, fetch_missing, follow, furthest_ahead};
 pub use serve::serve;
 
 use crate::daemon::{HeldTrail, Node};

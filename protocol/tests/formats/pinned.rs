@@ -34,6 +34,7 @@ const CHUNK_HEADER: &[u8] = &[
     252, 0, 0, 1, 0,        // position: 2^16
     3,                      // catalog
     2, 5, 6,                // two invisible ids
+    39, 4, 1,               // witness: time, mark, timeline
 ];
 
 fn checkpoint() -> Checkpoint {
@@ -46,6 +47,7 @@ fn checkpoint() -> Checkpoint {
         position: LogPosition(1 << 16),
         catalog: 3,
         invisible: vec![5, 6],
+        witness: toklat_protocol::Witness { time: Clock(39), mark: 4, timeline: 1 },
     }
 }
 
@@ -75,7 +77,7 @@ fn checksum_is_crc32c() {
 fn packed_transaction() {
     let payload = &PAYLOAD[..29];
     // After 0, and a checkpoint that holds only the clock.
-    let header = [1, 7, 0, 0, 29, 1, 20, 0, 0, 0, 0, 0, 0, 0];
+    let header = [1, 7, 0, 0, 29, 1, 20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     let led_by_length = |chunk: Vec<u8>| [vec![chunk.len() as u8], chunk].concat();
     let transaction = transactions().remove(0);
     let written = with_checksum(&[&header[..], &lz4_flex::compress(payload)].concat());

@@ -4,7 +4,9 @@
 //! comes, `translator` hands it to the stamper, and `reader` drives them. This file finds the
 //! place to start. Wherever changes may have been lost, capture stops instead of going on.
 
+mod continuity;
 mod feedback;
+mod history;
 mod origins;
 mod pgoutput;
 mod reader;
@@ -15,23 +17,27 @@ mod stream;
 mod tests;
 mod translator;
 mod visibility;
+mod watch;
 
 use std::fmt::Display;
+use std::rc::Rc;
 
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::PgLsn;
-use toklat_converge::Fault;
-use toklat_protocol::{Catalog, Checkpoint, LogPosition, Stored};
+use toklat_converge::{Fault, Loss};
+use toklat_protocol::{Catalog, Checkpoint, LogPosition, Stored, Witness};
 use toklat_site::{Log, SiteName};
 
 use crate::connect::Connector;
 use crate::fault::fault;
+use crate::setup::seal::{self, Breach};
+use continuity::Continuity;
 use origins::Clearance;
 use reader::Reader;
 use relations::Relations;
 use slot::Walsender;
 use translator::Translator;
+use watch::Watched;
 
 const FIRST_WITH_ORIGIN_OPTION: i32 = 16;
 const FIRST_TO_PUBLISH_GENERATED_COLUMNS: i32 = 18;
@@ -41,30 +47,42 @@ pub(crate) async fn open(
     name: &SiteName,
     trail_end: Option<Checkpoint>,
 ) -> Result<(Box<dyn Log>, Checkpoint), Fault> {
-    let client = connector.connect("capture").await?;
+    let client = Rc::new(connector.connect("capture").await?);
     let site = SiteRow::read(&client, name).await?;
     let walsender = Walsender::connect(connector).await?;
-    let log_identity = site.identity ^ walsender.system_identifier;
-    let start = trail_end.unwrap_or(Checkpoint { log_identity, ..site.start });
+    let history = walsender.history.clone();
+    let log_identity = site.identity.cast_unsigned() ^ history.system_identifier;
+    let mut start = trail_end.unwrap_or_else(|| {
+        let witness = Witness { timeline: history.timeline, ..Witness::default() };
+        Checkpoint { log_identity, witness, ..site.start }
+    });
     if start.log_identity != log_identity {
-        return Err(gap(
-            "this is not the database that the site's trail was captured from: it was restored \
-             into another server, or set up anew",
-        ));
+        let cause = "this is not the database that the site's trail was captured from: it was \
+             restored into another server or set up anew, unless the site's URL is wrong";
+        return Err(Fault::gap(Loss::Rewind, cause));
     }
+    let continuity = Continuity::read(&client, &history, &start).await?;
+    if let Some(gap) = continuity.rewind() {
+        return Err(Breach { gap, identity: site.identity }.store(&client).await);
+    }
+    seal::enforce(&client).await?;
+    continuity.check_slot(&client, &site.slot).await?;
+    start.witness.timeline = history.timeline;
+
     let catalog = read_catalog(&client, start.catalog).await?;
     let relations = Relations::new(catalog, site.version >= FIRST_TO_PUBLISH_GENERATED_COLUMNS);
     let translator = Translator::new(relations, start.position);
     let may_filter = site.has_origin && site.version >= FIRST_WITH_ORIGIN_OPTION;
     let clearance = if may_filter { Clearance::seek(&client).await? } else { None };
+    let clients = [client.clone(), client.clone()];
     let reader =
-        Reader::start(connector.clone(), client, walsender, site.slot, translator, clearance);
-    Ok((Box::new(reader.await?), start))
+        Reader::start(connector.clone(), clients, walsender, site.slot, translator, clearance);
+    Ok((Box::new(Watched::new(reader.await?, client, site.identity)), start))
 }
 
 /// What set-up left in `toklat.site`, and the server's major version.
 struct SiteRow {
-    identity: u64,
+    identity: i64,
     slot: String,
     has_origin: bool,
     start: Checkpoint,
@@ -79,13 +97,10 @@ impl SiteRow {
                 current_setting('server_version_num')::int / 10000 AS version
             FROM toklat.site WHERE start_position IS NOT NULL AND start_catalog IS NOT NULL";
         let row = match client.query_opt(query, &[]).await {
-            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => None,
+            Err(error) if error.code().is_some_and(seal::is_about_absence) => None,
             row => row.map_err(fault)?,
         };
-        let row = row.ok_or_else(|| {
-            let problem = "Toklat is not set up in this database. Fix: check the site's URL";
-            Fault::Stopped(problem.into())
-        })?;
+        let row = row.ok_or_else(Fault::not_set_up)?;
         let found = SiteName { cluster: row.get("cluster"), site: row.get("site") };
         if found != *name {
             return Err(Fault::Stopped(format!(
@@ -102,7 +117,7 @@ impl SiteRow {
             ..Checkpoint::default()
         };
         Ok(SiteRow {
-            identity: row.get::<_, i64>("identity").cast_unsigned(),
+            identity: row.get("identity"),
             slot: row.get("slot"),
             has_origin: row.get("has_origin"),
             start,
@@ -115,16 +130,16 @@ async fn read_catalog(client: &Client, number: u64) -> Result<Catalog, Fault> {
     let query = "SELECT body FROM toklat.catalog WHERE number = $1";
     match client.query_opt(query, &[&number.cast_signed()]).await.map_err(fault)? {
         Some(row) => Ok(Catalog::from_bytes(row.get(0))?),
-        None => Err(gap(format_args!(
-            "row {number} of toklat.catalog is gone: it was deleted, or the database was restored"
-        ))),
+        None => Err(Fault::gap(
+            Loss::Rewind,
+            format!(
+                "row {number} of toklat.catalog is gone: it was deleted, or the database was restored"
+            ),
+        )),
     }
 }
 
 /// The log cannot give every change, and never will.
 fn gap(cause: impl Display) -> Fault {
-    Fault::Stopped(format!(
-        "{cause}. Changes may be missing from the other sites, so capture has stopped. \
-         Fix: start the cluster anew, as docs/cluster.md describes"
-    ))
+    Fault::gap(Loss::Log, cause)
 }

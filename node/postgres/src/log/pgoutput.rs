@@ -4,7 +4,7 @@ use toklat_converge::Fault;
 use toklat_protocol::{Clock, LogPosition};
 
 /// PostgreSQL counts microseconds from 2000.
-const MICROSECONDS_BEFORE_2000: i64 = 946_684_800_000_000;
+pub(super) const MICROSECONDS_BEFORE_2000: i64 = 946_684_800_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Malformed(pub &'static str);

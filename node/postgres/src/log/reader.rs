@@ -1,5 +1,6 @@
 //! The [`Log`] of a PostgreSQL site: when to read, when to return, and what to ask the server.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -30,8 +31,11 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(10);
 
 pub(super) struct Reader {
+    /// These two reach the server that has the slot, which may be a standby.
     connector: Connector,
-    client: Client,
+    source: Rc<Client>,
+    /// The primary.
+    client: Rc<Client>,
     slot: String,
     translator: Translator,
     /// `None` while one stream gives way to the next.
@@ -54,7 +58,7 @@ enum Filter {
 impl Reader {
     pub async fn start(
         connector: Connector,
-        client: Client,
+        [source, client]: [Rc<Client>; 2],
         walsender: Walsender,
         slot: String,
         translator: Translator,
@@ -65,9 +69,10 @@ impl Reader {
         let snapshot = client.prepare(&query).await.map_err(fault)?;
         let position = translator.boundary().expect("nothing has been read");
         let walsender_pid = walsender.pid;
-        let (stream, confirmed) = walsender.stream(&client, &slot, position, false).await?;
+        let (stream, confirmed) = walsender.stream(&source, &slot, position, false).await?;
         Ok(Reader {
             connector,
+            source,
             client,
             slot,
             translator,
@@ -90,7 +95,7 @@ impl Reader {
         let walsender = Walsender::connect(&self.connector).await?;
         self.walsender_pid = walsender.pid;
         let (stream, confirmed) =
-            walsender.stream(&self.client, &self.slot, position, true).await?;
+            walsender.stream(&self.source, &self.slot, position, true).await?;
         if self.confirmed > confirmed {
             stream.feedback.confirm(self.confirmed);
         }
@@ -102,18 +107,18 @@ impl Reader {
     async fn check_that_walsender_is_busy(&self) -> Result<(), Fault> {
         let query = "SELECT EXISTS (SELECT FROM pg_stat_activity
             WHERE pid = $1 AND wait_event_type IS DISTINCT FROM 'Client')";
-        if self.ask(query, &[&self.walsender_pid]).await?.get(0) {
+        if Reader::ask(&self.source, query, &[&self.walsender_pid]).await?.get(0) {
             return Ok(());
         }
         Err(Fault::Unavailable("PostgreSQL's log stream has gone silent".into()))
     }
 
     async fn ask(
-        &self,
+        client: &Client,
         query: &(impl tokio_postgres::ToStatement + ?Sized),
         parameters: &[&(dyn ToSql + Sync)],
     ) -> Result<Row, Fault> {
-        match timeout(QUERY_TIMEOUT, self.client.query_one(query, parameters)).await {
+        match timeout(QUERY_TIMEOUT, client.query_one(query, parameters)).await {
             Ok(row) => row.map_err(fault),
             Err(_) => Err(Fault::Unavailable("PostgreSQL does not answer".into())),
         }
@@ -172,7 +177,7 @@ impl Log for Reader {
         if ids.is_empty() && !matches!(self.filter, Filter::On(_)) {
             return Ok(Vec::new());
         }
-        let row = self.ask(&self.snapshot, &[]).await?;
+        let row = Reader::ask(&self.client, &self.snapshot, &[]).await?;
         if let Filter::On(clearance) = self.filter {
             clearance.check(&row)?;
         }

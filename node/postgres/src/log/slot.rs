@@ -9,6 +9,7 @@ use toklat_converge::Fault;
 use toklat_protocol::LogPosition;
 
 use super::gap;
+use super::history::{History, cell};
 use super::stream::Stream;
 use crate::connect::{Connector, Replication};
 use crate::fault::fault;
@@ -20,27 +21,21 @@ const HOLDER_POLL: Duration = Duration::from_millis(5);
 /// A replication connection that does not stream yet.
 pub(super) struct Walsender {
     connection: Replication,
-    pub system_identifier: u64,
-    wal_end: PgLsn,
+    pub history: History,
     pub pid: i32,
 }
 
-struct Slot {
-    confirmed: LogPosition,
+pub(super) struct Slot {
+    pub confirmed: LogPosition,
     holder: Option<i32>,
 }
 
 impl Walsender {
     pub async fn connect(connector: &Connector) -> Result<Walsender, Fault> {
-        fn cell<T: std::str::FromStr>(row: &[Option<String>], index: usize) -> Result<T, Fault> {
-            let value = row.get(index).and_then(|cell| cell.as_deref()?.parse().ok());
-            Ok(value.ok_or(super::pgoutput::Malformed("an odd description of the server"))?)
-        }
         let mut connection = connector.replicate().await?;
-        let system = connection.query("IDENTIFY_SYSTEM").await?;
+        let history = History::read(&mut connection).await?;
         let pid = cell(&connection.query("SELECT pg_backend_pid()").await?, 0)?;
-        let (system_identifier, wal_end) = (cell(&system, 0)?, cell(&system, 2)?);
-        Ok(Walsender { connection, system_identifier, wal_end, pid })
+        Ok(Walsender { connection, history, pid })
     }
 
     /// Streams all that committed after `position`. Also returns what the slot has confirmed.
@@ -52,13 +47,6 @@ impl Walsender {
         filters_origins: bool,
     ) -> Result<(Stream, LogPosition), Fault> {
         let start = PgLsn::from(position.0);
-        if self.wal_end < start {
-            return Err(gap(format_args!(
-                "the server's log ends at {}, before {start}, up to which it has been captured: \
-                 the database was restored, or failed over and lost commits",
-                self.wal_end
-            )));
-        }
         wait_until_free(client, slot, position).await?;
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {start} \
@@ -77,24 +65,37 @@ impl Walsender {
     }
 }
 
-async fn wait_until_free(client: &Client, slot: &str, position: LogPosition) -> Result<(), Fault> {
+pub(super) async fn wait_until_free(
+    client: &Client,
+    name: &str,
+    position: LogPosition,
+) -> Result<Slot, Fault> {
     let deadline = Instant::now() + HOLDER_PATIENCE;
-    while let Some(pid) = inspect(client, slot, position).await?.holder {
+    loop {
+        let slot = inspect(client, name, position).await?;
+        let Some(pid) = slot.holder else { return Ok(slot) };
         if Instant::now() > deadline {
             return Err(Fault::Unavailable(format!(
-                "the replication slot {slot} is still in use by process {pid} of the server"
+                "the replication slot {name} is still in use by process {pid} of the server"
             )));
         }
         sleep(HOLDER_POLL).await;
     }
-    Ok(())
 }
 
 /// Fails unless the slot can give everything after `position`.
-async fn inspect(client: &Client, name: &str, position: LogPosition) -> Result<Slot, Fault> {
+pub(super) async fn inspect(
+    client: &Client,
+    name: &str,
+    position: LogPosition,
+) -> Result<Slot, Fault> {
+    // Version 16 has the column `conflicting`, and 17 `invalidation_reason`.
     let query = "
-        SELECT confirmed_flush_lsn, active_pid, wal_status IS NOT DISTINCT FROM 'lost'
-        FROM pg_replication_slots
+        SELECT confirmed_flush_lsn, active_pid, coalesce(
+            to_jsonb(s) ->> 'invalidation_reason',
+            CASE WHEN to_jsonb(s) ->> 'conflicting' = 'true' THEN 'rows_removed'
+                WHEN wal_status = 'lost' THEN 'wal_removed' END)
+        FROM pg_replication_slots s
         WHERE slot_name = $1::text AND database = current_database() AND plugin = 'pgoutput'";
     let Some(row) = client.query_opt(query, &[&name]).await.map_err(fault)? else {
         return Err(gap(format_args!(
@@ -102,21 +103,27 @@ async fn inspect(client: &Client, name: &str, position: LogPosition) -> Result<S
              or failed over without it"
         )));
     };
-    if row.get(2) {
+    if let Some(reason) = row.get(2) {
+        let setting = match reason {
+            "wal_removed" => "max_slot_wal_keep_size",
+            "rows_removed" => "hot_standby_feedback",
+            "wal_level_insufficient" => "wal_level",
+            "idle_timeout" => "idle_replication_slot_timeout",
+            _ => "its log",
+        };
         return Err(gap(format_args!(
-            "the server invalidated the replication slot {name} and removed log that was not \
-             captured yet (see max_slot_wal_keep_size)"
+            "the server invalidated the replication slot {name} ({reason}; see {setting})"
         )));
     }
-    // A slot that is still being created has no position.
-    let confirmed = row.get::<_, Option<PgLsn>>(0).map_or(0, u64::from);
-    if confirmed > position.0 {
+    let Some(confirmed) = row.get::<_, Option<PgLsn>>(0) else {
+        return Err(Fault::Unavailable(format!("the replication slot {name} is being created")));
+    };
+    if confirmed > PgLsn::from(position.0) {
         return Err(gap(format_args!(
-            "the replication slot {name} has moved on to {}, but this node's trail ends at {}: \
-             trail files were lost, or something else read or recreated the slot",
-            PgLsn::from(confirmed),
+            "the replication slot {name} has moved on to {confirmed}, but this node's trail ends \
+             at {}: trail files were lost, or something else read or recreated the slot",
             PgLsn::from(position.0),
         )));
     }
-    Ok(Slot { confirmed: LogPosition(confirmed), holder: row.get(1) })
+    Ok(Slot { confirmed: LogPosition(confirmed.into()), holder: row.get(1) })
 }

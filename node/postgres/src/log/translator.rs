@@ -1,6 +1,6 @@
 //! Hands pgoutput's messages to the stamper. It does no I/O and looks at nothing but the log.
 
-use toklat_converge::{Fault, Mark, Stamper};
+use toklat_converge::{Fault, Loss, Mark, Stamper};
 use toklat_protocol::{Catalog, Clock, Edit, LogPosition, Marker, Stored, TransactionHeader};
 
 use super::gap;
@@ -139,6 +139,10 @@ impl Translator {
                 if let Some(body) = table.field(row, "body", parse_bytea)? {
                     stamper.marker(Marker::from_bytes(&body)?);
                 }
+            }
+            (Role::Marker, _) => {
+                let cause = "the row of toklat.marker was replaced, as by restoring a dump's data";
+                return Err(Fault::gap(Loss::Rewind, cause));
             }
             (Role::Catalog, Edit::Insert { new: Some(row) }) => {
                 let number = table.field(row, "number", parse)?.ok_or(ALTERED_ROW)?;

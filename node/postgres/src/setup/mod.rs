@@ -3,10 +3,13 @@
 
 mod identity;
 mod prepare;
+mod renew;
+pub(crate) mod seal;
 mod state;
 mod step;
 mod uninstall;
 
 pub(crate) use prepare::{plan, prepare};
+pub(crate) use renew::renew;
 pub(crate) use state::{Installation, Server, catalogs};
 pub(crate) use uninstall::{plan_uninstall, uninstall};

@@ -1,6 +1,6 @@
 CREATE SCHEMA toklat;
 COMMENT ON SCHEMA toklat IS 'Replication state. Remove it with: toklat uninstall';
-CREATE TABLE toklat.site (id int PRIMARY KEY, layout int NOT NULL, cluster text NOT NULL, site text NOT NULL, identity bigint NOT NULL, slot text NOT NULL, origin text, start_position pg_lsn, start_catalog bigint, epoch bigint NOT NULL DEFAULT 0);
+CREATE TABLE toklat.site (id int PRIMARY KEY, layout int NOT NULL, cluster text NOT NULL, site text NOT NULL, identity bigint NOT NULL, slot text NOT NULL, origin text, start_position pg_lsn, start_catalog bigint, epoch bigint NOT NULL DEFAULT 0, life bigint, home oid[], publication_version xid, publication_owner oid, gap text, is_rewound boolean NOT NULL DEFAULT false);
 CREATE TABLE toklat.marker (id int PRIMARY KEY, number bigint NOT NULL, body bytea);
 CREATE TABLE toklat.progress (id int PRIMARY KEY, version bigint NOT NULL, state bytea);
 CREATE TABLE toklat.catalog (number bigint PRIMARY KEY, body bytea NOT NULL);
@@ -11,5 +11,6 @@ CREATE TABLE toklat.conflicts (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KE
 CREATE INDEX ON toklat.conflicts (logged_at);
 CREATE TABLE toklat.identities (relation regclass PRIMARY KEY, identity "char" NOT NULL, index_name name);
 CREATE TABLE toklat.gaps (table_name text PRIMARY KEY, found_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE toklat.published (relation oid PRIMARY KEY, membership oid NOT NULL);
 INSERT INTO toklat.marker VALUES (1, 0, NULL);
 INSERT INTO toklat.progress VALUES (1, 0, NULL);

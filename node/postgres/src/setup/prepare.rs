@@ -5,9 +5,9 @@ use toklat_converge::Fault;
 use toklat_protocol::{Catalog, Stored};
 use toklat_site::SiteName;
 
-use super::identity;
 use super::state::{LAYOUT, Server, newest_catalog};
 use super::step::{self, Step};
+use super::{identity, seal};
 use crate::schema::{self, Relation};
 use crate::sql::{self, literal};
 use crate::survey;
@@ -15,12 +15,18 @@ use crate::survey;
 /// Toklat's tables that capture reads.
 const PUBLISHED: [&str; 4] = ["marker", "progress", "catalog", "tagged"];
 
+pub(super) const NEW_IDENTITY: &str = "hashtextextended(gen_random_uuid()::text, 0)";
+
 pub(crate) async fn plan(
     client: &Client,
     name: &SiteName,
     catalog: &Catalog,
 ) -> Result<Vec<String>, Fault> {
-    Ok(step::statements(&steps(client, name, catalog).await?))
+    match steps(client, name, catalog).await {
+        // Set-up leaves such a site as it is.
+        Err(Fault::Gap(_)) => Ok(Vec::new()),
+        steps => Ok(step::statements(&steps?)),
+    }
 }
 
 pub(crate) async fn prepare(
@@ -28,8 +34,10 @@ pub(crate) async fn prepare(
     name: &SiteName,
     catalog: &Catalog,
 ) -> Result<(), Fault> {
-    if steps(client, name, catalog).await?.is_empty() {
-        return Ok(());
+    match steps(client, name, catalog).await {
+        Err(Fault::Gap(_)) => seal::enforce(client).await?,
+        Ok(steps) if steps.is_empty() => return Ok(()),
+        steps => drop(steps?),
     }
     step::take_turn(client).await?;
     // Another node may have done some of them meanwhile.
@@ -44,6 +52,9 @@ async fn steps(client: &Client, name: &SiteName, catalog: &Catalog) -> Result<Ve
         let mut setup = Setup { server, name, catalog, relations, stored: None };
         let mut restorations = Vec::new();
         if setup.server.installation.is_some() {
+            if let Some(breach) = seal::audit(client).await? {
+                return Err(Fault::Gap(breach.gap));
+            }
             setup.stored = newest_catalog(client).await?;
             let is_kept = |relation: &Relation| setup.wants(relation) || !relation.is_owned;
             let version = setup.server.version;
@@ -84,12 +95,13 @@ impl Setup<'_> {
         let slot = self.server.slot_name(self.name);
         let has_slot = self.server.slot(self.name).is_some();
         let record_start = || {
-            Step::new([format!(
+            let start = format!(
                 "UPDATE toklat.site SET start_position = confirmed_flush_lsn, \
                  start_catalog = (SELECT max(number) FROM toklat.catalog) \
                  FROM pg_replication_slots WHERE slot_name = {} AND start_position IS NULL",
                 literal(&slot)
-            )])
+            );
+            Step::new(seal::note_start().into_iter().chain([start]))
         };
         let mut steps = Vec::new();
         let mut needs_slot = !self.server.has_started();
@@ -108,7 +120,8 @@ impl Setup<'_> {
         steps.extend(self.origin(&slot));
         let leavers = self.relations.iter().filter(|r| r.is_published && !self.wants(r));
         steps.extend(leavers.filter(|relation| !relation.is_toklats()).map(|relation| {
-            Step::new([format!("ALTER PUBLICATION toklat DROP TABLE ONLY {}", relation.sql())])
+            let drop = format!("ALTER PUBLICATION toklat DROP TABLE ONLY {}", relation.sql());
+            Step::new([drop, seal::forget_member(relation)])
         }));
         steps.extend(self.announce());
         steps.extend(self.unready().map(|relation| self.publish(relation)));
@@ -124,7 +137,7 @@ impl Setup<'_> {
         let objects = include_str!("objects.sql").lines();
         let site = format!(
             "INSERT INTO toklat.site (id, layout, cluster, site, identity, slot) VALUES (1, \
-             {LAYOUT}, {}, {}, hashtextextended(gen_random_uuid()::text, 0), {})",
+             {LAYOUT}, {}, {}, {NEW_IDENTITY}, {})",
             literal(&self.name.cluster),
             literal(&self.name.site),
             literal(slot)
@@ -144,7 +157,7 @@ impl Setup<'_> {
         format!("CREATE PUBLICATION toklat FOR TABLE {tables} WITH {}", self.publication_options())
     }
 
-    /// Takes back what was done to the publication by hand, or by an upgrade of the server.
+    /// For a set-up that is not complete. Afterwards, a change to the publication is a gap.
     fn mend_publication(&self) -> Option<Step> {
         if !self.server.has_publication {
             return Some(Step::new([self.create_publication()]));
@@ -190,7 +203,7 @@ impl Setup<'_> {
         let insert =
             format!("INSERT INTO toklat.catalog VALUES ({number}, decode('{body}', 'hex'))");
         let gaps = self.relations.iter().filter(is_renamed).map(note_gap);
-        Some(Step::new([insert].into_iter().chain(gaps)))
+        Some(Step::new([insert, seal::FORGET_DROPPED.to_owned()].into_iter().chain(gaps)))
     }
 
     /// Adding a table to a publication does not wait for its open writers, so a lock has to.
@@ -204,7 +217,7 @@ impl Setup<'_> {
         if !relation.is_published {
             statements.push(add(relation));
             if self.server.installation.is_some() {
-                statements.push(note_gap(relation));
+                statements.extend([seal::note_member(relation), note_gap(relation)]);
             }
         }
         Step::on_table(relation, statements)

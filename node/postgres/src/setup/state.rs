@@ -26,6 +26,8 @@ pub(crate) struct Installation {
     pub origin: Option<String>,
     /// The first set-up was completed.
     pub has_started: bool,
+    /// The origin for which the site was last renewed.
+    pub life: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -120,9 +122,12 @@ impl Server {
 
     /// The slot's name, which the origin has too.
     pub fn slot_name(&self, name: &SiteName) -> String {
-        if let Some(installation) = &self.installation {
-            return installation.slot.clone();
-        }
+        self.installation
+            .as_ref()
+            .map_or_else(|| self.new_slot_name(name), |ours| ours.slot.clone())
+    }
+
+    pub(super) fn new_slot_name(&self, name: &SiteName) -> String {
         let valid = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
         let site: String = name.site.chars().take(24).map(valid).collect();
         let hash =
@@ -137,6 +142,14 @@ impl Server {
             && parts.next() == Some(&self.database_oid.to_string())
     }
 
+    /// Whichever site or cluster they were made for.
+    pub(super) fn own_slots(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().filter(|slot| {
+            self.is_name_of_ours(&slot.name)
+                || self.installation.as_ref().is_some_and(|ours| ours.slot == slot.name)
+        })
+    }
+
     pub fn slot(&self, name: &SiteName) -> Option<&Slot> {
         let wanted = self.slot_name(name);
         self.slots.iter().find(|slot| slot.name == wanted)
@@ -149,7 +162,7 @@ impl Server {
 
 impl Installation {
     async fn read(client: &Client) -> Result<Installation, Fault> {
-        let query = "SELECT cluster, site, layout, slot, origin, start_position IS NOT NULL \
+        let query = "SELECT cluster, site, layout, slot, origin, start_position IS NOT NULL, life \
              FROM toklat.site";
         let row = sql::rows(client, query).await?.pop().ok_or_else(|| {
             let problem = "toklat.site is empty; restore its row, or DROP SCHEMA toklat CASCADE \
@@ -162,6 +175,7 @@ impl Installation {
             slot: row.get(3),
             origin: row.get(4),
             has_started: row.get(5),
+            life: row.get(6),
         })
     }
 

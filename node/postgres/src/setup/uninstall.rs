@@ -6,14 +6,14 @@ use toklat_site::Removal;
 
 use super::identity;
 use super::prepare::drop_slot;
-use super::state::{LAYOUT, Server, Slot};
+use super::state::{LAYOUT, Server};
 use super::step::{self, Step};
 use crate::{schema, sql};
 
 /// Without CASCADE: whatever someone else has built on these is not ours to drop.
 const DROP_TABLES: &str = "DROP TABLE IF EXISTS toklat.site, toklat.marker, toklat.progress, \
      toklat.catalog, toklat.tagged, toklat.bases, toklat.errors, toklat.conflicts, \
-     toklat.identities, toklat.gaps";
+     toklat.identities, toklat.gaps, toklat.published";
 
 pub(crate) async fn plan_uninstall(client: &Client) -> Result<Removal, Fault> {
     let server = Server::read(client).await?;
@@ -29,20 +29,15 @@ pub(crate) async fn plan_uninstall(client: &Client) -> Result<Removal, Fault> {
 pub(crate) async fn uninstall(client: &Client) -> Result<(), Fault> {
     step::take_turn(client).await?;
     let server = Server::read(client).await?;
-    if let Some((slot, reader)) = slots(&server).find_map(|slot| Some((&slot.name, slot.reader?))) {
+    if let Some((slot, reader)) =
+        server.own_slots().find_map(|slot| Some((&slot.name, slot.reader?)))
+    {
         return Err(Fault::Stopped(format!(
             "a node is still streaming from this database (slot {slot}, server process {reader}); \
              stop the node and try again"
         )));
     }
     step::run(client, &steps(client, &server).await?).await
-}
-
-fn slots(server: &Server) -> impl Iterator<Item = &Slot> {
-    server.slots.iter().filter(|slot| {
-        server.is_name_of_ours(&slot.name)
-            || server.installation.as_ref().is_some_and(|ours| ours.slot == slot.name)
-    })
 }
 
 async fn steps(client: &Client, server: &Server) -> Result<Vec<Step>, Fault> {
@@ -54,7 +49,7 @@ async fn steps(client: &Client, server: &Server) -> Result<Vec<Step>, Fault> {
     let origins = server.origins.iter().filter(|origin| server.is_name_of_ours(origin));
     let drop = |name: &String| format!("SELECT pg_replication_origin_drop({})", sql::literal(name));
     let mut steps: Vec<Step> = origins.map(|origin| Step::new([drop(origin)])).collect();
-    steps.extend(slots(server).map(|slot| drop_slot(&slot.name)));
+    steps.extend(server.own_slots().map(|slot| drop_slot(&slot.name)));
     // A published table without an identity cannot be updated, so the publication goes before them.
     if server.has_publication {
         steps.push(Step::new(["DROP PUBLICATION toklat".to_owned()]));

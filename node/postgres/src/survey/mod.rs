@@ -7,7 +7,7 @@ use tokio_postgres::Client;
 use toklat_converge::Fault;
 use toklat_site::{Finding, Severity, SiteName, Survey, TableFilter};
 
-use crate::setup::Server;
+use crate::setup::{Server, seal};
 use crate::{schema, sql};
 pub(crate) use tables::sift;
 
@@ -31,7 +31,11 @@ pub(crate) async fn survey(
     let mut findings = server::findings(client, &server, name).await?;
     match server.rival(name) {
         Some(rival) => findings.push(rival),
-        None if server.installation.is_some() => findings.extend(gaps(client).await?),
+        None if server.installation.is_some() => {
+            let breach = seal::audit(client).await?;
+            findings.extend(breach.map(|breach| Finding::of_gap(&breach.gap, &name.site)));
+            findings.extend(gaps(client).await?);
+        }
         None => {}
     }
     let tables = sql::in_snapshot(client, async {

@@ -125,14 +125,13 @@ async fn tables_come_and_go() {
     database.prepare().await;
     database.sql(
         "CREATE TABLE empty (n int); CREATE TABLE filled AS SELECT 1 AS n;
-         DROP TABLE d; CREATE TABLE d AS SELECT 1 AS n; ALTER TABLE b RENAME TO renamed;
-         ALTER PUBLICATION toklat DROP TABLE a, toklat.marker",
+         DROP TABLE d; CREATE TABLE d AS SELECT 1 AS n; ALTER TABLE b RENAME TO renamed",
     );
     let mut catalog = database.catalog().await;
     catalog.tables.remove(&TableName::in_default_schema("c"));
     database.site.prepare(&catalog).await.unwrap();
     assert_eq!(database.site.plan(&catalog).await.unwrap(), [""; 0]);
-    assert_eq!(database.tables_with(Severity::Gap).await, ["a", "d", "filled", "renamed"]);
+    assert_eq!(database.tables_with(Severity::Gap).await, ["d", "filled", "renamed"]);
     let state = "SELECT relreplident FROM pg_class WHERE relname = 'c'; UPDATE c SET n = 2;
         SELECT tablename FROM pg_publication_tables WHERE tablename IN ('c', 'marker')";
     assert_eq!(database.sql(state), "d\nmarker");

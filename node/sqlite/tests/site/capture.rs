@@ -1,9 +1,10 @@
 //! The log: what it yields, where it resumes, and when it stops.
 
-use toklat_protocol::{Checkpoint, Clock};
+use toklat_converge::Loss;
+use toklat_protocol::Clock;
 use toklat_site::{Severity, Site};
 
-use crate::fixture::{Capture, Fixture, site_at, stop_reason};
+use crate::fixture::{Capture, Fixture, assert_gap, site_at, stop_reason};
 
 const TABLE: &str = "CREATE TABLE t (id INTEGER PRIMARY KEY, u UNIQUE)";
 
@@ -73,45 +74,7 @@ async fn capture_resumes_after_released_rows() {
     assert_eq!(transactions[0].clock, announce.next());
     assert_eq!(transactions[1].lcrs.len(), 1);
     assert_eq!(second.stamper.reached().mark, session.mark().await.unwrap());
-    assert!(
-        stop_reason(Capture::open(&site.site, None).await).contains("no longer holds change 1")
-    );
-}
-
-#[tokio::test]
-async fn deleted_change_rows_stop_capture() {
-    for id in [2, 3, 4] {
-        let site = Fixture::new(TABLE).await;
-        site.run("INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)");
-        site.run(&format!("DELETE FROM _toklat_changes WHERE id = {id}"));
-        let reason = stop_reason(site.capture().await.transactions().await);
-        assert!(reason.contains(&format!("no longer holds change {id}")), "{reason}");
-    }
-}
-
-#[tokio::test]
-async fn a_restored_or_replaced_file_stops_capture() {
-    let site = Fixture::new(TABLE).await;
-    let backup = site.path.with_extension("backup");
-    site.app.execute("VACUUM INTO ?1", [backup.to_str()]).unwrap();
-    site.run("INSERT INTO t VALUES (1, 1), (2, 2)");
-    let mut capture = site.capture().await;
-    capture.lcrs().await;
-    let end = capture.checkpoint.clone();
-
-    std::fs::rename(&backup, &site.path).unwrap();
-    assert!(stop_reason(capture.transactions().await).contains("was replaced"));
-    let restarted = site_at(&site.path, "a");
-    assert!(stop_reason(restarted.log(Some(end.clone())).await).contains("restore"));
-
-    let app = rusqlite::Connection::open(&site.path).unwrap();
-    app.execute_batch(
-        "INSERT INTO t VALUES (7, 7), (8, 8), (9, 9); UPDATE _toklat_changes SET time = time + 1",
-    )
-    .unwrap();
-    assert!(stop_reason(restarted.log(Some(end.clone())).await).contains("restore"));
-    let other = Checkpoint { log_identity: !end.log_identity, ..end };
-    assert!(stop_reason(restarted.log(Some(other)).await).contains("is not the database"));
+    assert_gap(Capture::open(&site.site, None).await, Loss::Log, "no longer holds change 1");
 }
 
 #[tokio::test]

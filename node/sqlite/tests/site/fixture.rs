@@ -6,7 +6,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 use tempfile::TempDir;
-use toklat_converge::{Fault, Stamper};
+use toklat_converge::{Fault, Loss, Stamper};
 use toklat_protocol::{
     Catalog, Checkpoint, Clock, Lcr, Origin, Row, TableRules, Transaction, Value, decode_record,
 };
@@ -111,6 +111,14 @@ pub fn stop_reason<T>(result: Result<T, Fault>) -> String {
     match result.err() {
         Some(Fault::Stopped(reason)) => reason,
         other => panic!("expected a stop, got {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn assert_gap<T>(result: Result<T, Fault>, loss: Loss, cause: &str) {
+    match result.err() {
+        Some(Fault::Gap(gap)) if gap.loss == loss && gap.cause.contains(cause) => {}
+        other => panic!("expected a loss of {loss:?} over {cause:?}, got {other:?}"),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod capture;
 mod fixture;
+mod gaps;
 mod schema;
 mod workload;
 mod writer;

@@ -115,15 +115,14 @@ async fn renames_and_indexes_leave_writes_working() {
 async fn tables_that_held_rows_without_triggers_are_gaps() {
     let site = Fixture::new(TABLE).await;
     site.run(
-        "CREATE TABLE copy (id INTEGER PRIMARY KEY); INSERT INTO copy SELECT id FROM t;
-         DROP TABLE t; ALTER TABLE copy RENAME TO t;
+        "DROP TABLE t; CREATE TABLE t (id INTEGER PRIMARY KEY);
          CREATE TABLE empty (v); CREATE TABLE filled AS SELECT 1",
     );
     site.prepare().await;
-    assert_eq!(site.findings(Severity::Gap).await, ["filled", "t"]);
-    site.run("DELETE FROM _toklat_gaps WHERE table_name = 't'; INSERT INTO t VALUES (2)");
-    site.prepare().await;
     assert_eq!(site.findings(Severity::Gap).await, ["filled"]);
+    site.run("DELETE FROM _toklat_gaps WHERE table_name = 'filled'; INSERT INTO t VALUES (2)");
+    site.prepare().await;
+    assert_eq!(site.findings(Severity::Gap).await, [""; 0]);
     assert_eq!(site.capture().await.changes().await, ["t: > 2"]);
 }
 

@@ -80,8 +80,7 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
         }
     }
     let findings = reports.iter().flat_map(|report| &report.findings);
-    let (problems, warnings): (Vec<_>, Vec<_>) =
-        findings.partition(|f| matches!(f.severity, Severity::Blocker | Severity::LeftOut));
+    let (problems, warnings): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.is_problem());
     if !problems.is_empty() {
         let problems = counted(problems.len() as u64, "problem");
         return Err(Failure::Failed(format!("{problems} to mend; nothing was changed")));
@@ -98,7 +97,9 @@ async fn check_site(config: &ConfigFile, site: &Site, plan: bool) -> (Report, Op
         Ok(tables) => (report, Some(tables)),
         Err(fault) => {
             let fix = format!("see to the database at {}, or correct the site's url", site.url);
-            report.findings.insert(0, Finding::of_site(Severity::Blocker, fault.to_string(), fix));
+            report
+                .findings
+                .insert(0, Finding::of_site(Severity::Blocker, fault.explained(&site.name), fix));
             (report, None)
         }
     }

@@ -8,7 +8,7 @@ mod lifecycle;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use toklat_converge::{Fault, Mark, Stamper};
+use toklat_converge::{Fault, Loss, Mark, Stamper};
 use toklat_protocol::{
     Catalog, Checkpoint, Chunk, Clock, Marker, Origin, Stored, TableRules, Transaction,
     decode_record,
@@ -36,9 +36,7 @@ impl<'a> Database<'a> {
         server.create_database(name);
         server.sql(name, schema);
         let site = PostgresSite::new(&server.url(name), site_name(name)).unwrap();
-        let tables = site.survey(&|_| true).await.unwrap().tables;
-        let tables = tables.into_iter().map(|table| (table.name, TableRules::default())).collect();
-        site.prepare(&Catalog { tables, ..Catalog::default() }).await.unwrap();
+        site.prepare(&catalog_of(&site).await).await.unwrap();
         let slot = server.sql(name, "SELECT slot FROM toklat.site");
         Database { server, name, slot }
     }
@@ -46,6 +44,10 @@ impl<'a> Database<'a> {
     #[track_caller]
     fn sql(&self, script: &str) -> String {
         self.server.sql(self.name, script)
+    }
+
+    fn site(&self) -> PostgresSite {
+        PostgresSite::new(&self.server.url(self.name), site_name(self.name)).unwrap()
     }
 
     /// One column of the slot's row.
@@ -68,10 +70,7 @@ impl<'a> Database<'a> {
     }
 
     async fn open_at(&self, url: &str, trail_end: Option<Checkpoint>) -> Result<Capture, Fault> {
-        let (log, end) =
-            super::open(&Connector::parse(url)?, &site_name(self.name), trail_end).await?;
-        let stamper = Stamper::resume(Origin(1), end.clone());
-        Ok(Capture { log, stamper, end, chunks: Vec::new(), partial_reads: 0 })
+        Capture::open(&PostgresSite::new(url, site_name(self.name))?, trail_end).await
     }
 }
 
@@ -85,6 +84,12 @@ struct Capture {
 }
 
 impl Capture {
+    async fn open(site: &PostgresSite, trail_end: Option<Checkpoint>) -> Result<Capture, Fault> {
+        let (log, end) = site.log(trail_end).await?;
+        let stamper = Stamper::resume(Origin(1), end.clone());
+        Ok(Capture { log, stamper, end, chunks: Vec::new(), partial_reads: 0 })
+    }
+
     async fn step(&mut self) -> Result<Vec<Transaction>, Fault> {
         self.log.read(&mut self.stamper, Duration::from_millis(50)).await?;
         if self.stamper.is_in_transaction() {
@@ -119,6 +124,12 @@ impl Capture {
             }
         }
     }
+}
+
+async fn catalog_of(site: &PostgresSite) -> Catalog {
+    let tables = site.survey(&|_| true).await.unwrap().tables;
+    let tables = tables.into_iter().map(|table| (table.name, TableRules::default())).collect();
+    Catalog { tables, ..Catalog::default() }
 }
 
 fn site_name(site: &str) -> SiteName {
@@ -165,5 +176,13 @@ fn assert_stopped<T>(outcome: Result<T, Fault>, expected: &str) {
     match outcome.err() {
         Some(Fault::Stopped(text)) if text.contains(expected) && text.contains("Fix: ") => {}
         other => panic!("expected a stop over {expected:?}, got {other:?}"),
+    }
+}
+
+#[track_caller]
+fn assert_gap<T>(outcome: Result<T, Fault>, loss: Loss, cause: &str) {
+    match outcome.err() {
+        Some(Fault::Gap(gap)) if gap.loss == loss && gap.cause.contains(cause) => {}
+        other => panic!("expected a loss of {loss:?} over {cause:?}, got {other:?}"),
     }
 }
