@@ -8,8 +8,8 @@ use toklat_protocol::{Clock, Lcr, Transaction, unpack_transaction};
 use crate::Event;
 use crate::database::{TableLock, Write};
 use crate::membership::Life;
-use crate::oracle::{self, Change, Loss};
-use crate::scenario::{COLUMNS, Cells, ID, KEYLESS, TABLES, Workload};
+use crate::oracle::{self, Change, Loss, Rebase};
+use crate::scenario::{COLUMNS, Cells, ID, KEYLESS, SOURCE, TABLES, Workload};
 use crate::world::{World, origin, site_name, site_of};
 
 /// `Err` says what is wrong.
@@ -24,6 +24,7 @@ pub struct Observed {
     pub writes: Vec<Write>,
     pub tables: [TableLock; 3],
     pub has_sliced: bool,
+    pub rebase: Option<Rebase>,
 }
 
 /// Which changes one site's rows hold, by its own account.
@@ -95,6 +96,7 @@ pub fn take_in_commit(world: &World, site: usize, commit: Commit, observed: &Obs
     if let Some(drift) = commit.conflicts.iter().find(|c| c.kind == ConflictKind::Drift) {
         world.fail(format!("site {site} reports drift: {drift:?}"));
     }
+    here.start.borrow_mut().rebases.extend(observed.rebase.clone());
     here.database.borrow_mut().store.take_in(commit);
     let (after, changes) = (Holdings::of(world, site), world.changes());
     for change in changes.iter().filter(|change| after.has_passed(change)) {
@@ -118,14 +120,19 @@ fn count_commit(world: &World, site: usize, commit: &Commit, observed: &Observed
         let first_part = toklat_protocol::unpack_transaction(&row.packed).expect("it is sound");
         row.changes > first_part.lcrs.len() as u64
     };
+    let stores_a_base = commit.bases.iter().any(|(_, body)| body.is_some());
+    let (mends, rewrites) = (observed.rebase.is_some(), recreated(observed).next().is_some());
     let events = [
         (Event::ApplyCommit, true),
-        (Event::StoredBase, commit.bases.iter().any(|(_, body)| body.is_some())),
+        (Event::StoredBase, stores_a_base),
+        (Event::RebaseUnderLoad, mends && world.is_stormy() && !observed.writes.is_empty()),
+        (Event::RebaseWithBases, mends && stores_a_base),
+        (Event::RebaseOfACycle, mends && rewrites),
         (Event::Parked, parks),
         (Event::ParkedInParts, commit.park.iter().any(is_in_parts)),
         (Event::SlicedCommit, observed.has_sliced && commit.park.is_empty()),
         (Event::PartlyParkedGroup, observed.has_sliced && parks),
-        (Event::RewrittenCommit, !observed.has_sliced && recreated(observed).next().is_some()),
+        (Event::RewrittenCommit, !observed.has_sliced && !mends && rewrites),
     ];
     events.into_iter().filter(|(_, happened)| *happened).for_each(|(event, _)| world.count(event));
 }
@@ -159,7 +166,9 @@ fn rows_are_the_replay(
     changes: &[Change],
     holdings: &Holdings,
 ) -> Result<Vec<Loss>, String> {
-    let expected = oracle::replay(&world.scenario, changes, |change| holdings.holds(change));
+    let start = world.sites[holdings.site].start.borrow();
+    let expected =
+        oracle::replay(&world.scenario, &start, changes, |change| holdings.holds(change));
     let (site, rows) = (holdings.site, world.sites[holdings.site].database.borrow().contents());
     require(rows == expected.rows, || {
         format!("wrong rows at site {site}: it has {rows:?}, and the oracle {:?}", expected.rows)
@@ -199,6 +208,7 @@ pub fn unfinished(world: &World) -> Option<String> {
         let leftovers = [
             ("parked transactions", !database.store.parked.is_empty()),
             ("changes above its watermark", database.store.progress().watermark.0 < last_change),
+            ("drift", site.has_drift.get()),
             ("stored bases", !database.store.bases.is_empty()),
             ("open transactions", !database.open.is_empty()),
             ("log to capture", captured < database.log.len()),
@@ -216,10 +226,21 @@ pub fn at_the_end(world: &World) -> Verdict {
     let changes = world.changes();
     for site in world.live_sites() {
         let holdings = Holdings::of(world, site);
-        for loss in rows_are_the_replay(world, &changes, &holdings)? {
+        let losses = rows_are_the_replay(world, &changes, &holdings)?;
+        // A conflict that a site meets only on its new base is in the source's log.
+        for loss in losses.into_iter().filter(|_| !world.scenario.has_drift || site == SOURCE) {
             world.count(Event::LossChecked);
             require(is_logged(world, site, &loss), || format!("site {site} did not log {loss:?}"))?;
         }
+        let rows = |site: usize| world.sites[site].database.borrow().contents();
+        let first = world.live_sites()[0];
+        require(world.scenario.has_discards || rows(site) == rows(first), || {
+            format!(
+                "wrong rows: site {site} has {:?}, and site {first} {:?}",
+                rows(site),
+                rows(first)
+            )
+        })?;
         truncated_writes_are_logged(world, &changes, &holdings)?;
         trail_is_the_applications_writes(world, site, &changes)?;
         if world.scenario.workload == Workload::Ledger {

@@ -11,6 +11,7 @@ mod membership;
 mod node;
 mod operator;
 mod oracle;
+mod repair;
 mod runtime;
 mod scenario;
 mod scratch;

@@ -84,6 +84,8 @@ async fn join(world: &Rc<World>, site: usize) {
         ours.rows.clone_from(&theirs.rows);
         // What was lost before the cut is in the donor's conflict log.
         ours.store.conflicts.clone_from(&theirs.store.conflicts);
+        here.start.replace(there.start.borrow().clone());
+        here.has_drift.set(there.has_drift.get());
         here.discarded.replace(there.discarded.borrow().clone());
         (theirs.store.snapshot(), Clock(oracle::stamp(&world.scenario, donor, &theirs.log).1))
     };

@@ -15,7 +15,7 @@ use crate::scenario::AMPLE_MEMORY;
 use crate::scratch::MemoryScratch;
 use crate::world::{World, origin, site_of};
 use crate::writer::SimulatedWriter;
-use crate::{Event, Sabotage};
+use crate::{Event, Sabotage, repair};
 
 /// The longest pause between two retries of the error queue.
 const RETRY_TICKS: usize = 400;
@@ -75,7 +75,8 @@ pub async fn heartbeats(world: Rc<World>, node: usize) {
         let last_change = |(from, count): (usize, &Cell<usize>)| {
             Some(world.sites[from].trail.borrow().records[..count.get()].last()?.last_change)
         };
-        let announce = received.iter().enumerate().filter_map(last_change).max();
+        let announce =
+            received.iter().enumerate().filter_map(last_change).max().max(world.hold.get());
         let end = world.sites[*site].trail.borrow().records.last().map(|last| last.reach);
         if let Some(announce) = announce.filter(|clock| *clock > end.unwrap_or_default()) {
             world.count(Event::Heartbeat);
@@ -109,8 +110,14 @@ async fn apply(world: &Rc<World>, node: usize) {
             applier.set_memory(AMPLE_MEMORY);
         }
         applier.set_roster(roster.borrow().clone());
+        applier.hold(world.hold.get());
         let (was_loaded, spilled) = (applier.progress().is_some(), applier.spilled_bytes());
-        let step = applier.step(&mut writer, &mut trails).await;
+        let mut step = applier.step(&mut writer, &mut trails).await;
+        if let Err(fault) =
+            repair::serve(world, *site, &mut applier, &mut writer, &mut trails).await
+        {
+            step = step.and(Err(fault));
+        }
         history_size.set(applier.history_size() + applier.spilled_bytes() as usize);
         if applier.spilled_bytes() > spilled {
             world.count(if was_loaded { Event::Spill } else { Event::RebuildWithSpill });

@@ -6,7 +6,7 @@ use toklat_converge::{Fault, undo};
 use toklat_protocol::{Transaction, unpack_transaction};
 
 use crate::database::Logged;
-use crate::scenario::{Cells, ID, UNIQUE};
+use crate::scenario::{Cells, ID, SOURCE, UNIQUE};
 use crate::session::Session;
 use crate::world::{World, site_of};
 use crate::writer::SimulatedWriter;
@@ -67,7 +67,13 @@ async fn undo_at_origin(world: &Rc<World>, transaction: &Transaction) {
 /// A row whose unique value another has too, once all changes are replayed. If there is none, the
 /// operator does nothing, and retries alone must empty the error queue.
 fn true_duplicate(world: &World) -> Option<(usize, Cells)> {
-    let rows = oracle::replay(&world.scenario, &world.changes(), |_| true).rows;
+    let rows = oracle::replay(
+        &world.scenario,
+        &world.sites[SOURCE].start.borrow(),
+        &world.changes(),
+        |_| true,
+    )
+    .rows;
     let clashes = |&(table, row): &(usize, Cells)| {
         let equals = rows.iter().filter(|(t, other)| *t == table && other[UNIQUE] == row[UNIQUE]);
         row[UNIQUE] != 0 && equals.count() > 1

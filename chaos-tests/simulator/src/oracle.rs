@@ -63,16 +63,52 @@ pub struct Replayed {
     pub losses: Vec<Loss>,
 }
 
+/// What a site's rows come from, besides changes.
+#[derive(Debug, Clone, Default)]
+pub struct Start {
+    pub rows: Vec<(usize, Cells)>,
+    /// In the order of their clocks.
+    pub rebases: Vec<Rebase>,
+}
+
+/// From this clock on, the table has so many copies of each of these rows.
+#[derive(Debug, Clone)]
+pub struct Rebase {
+    pub clock: u64,
+    pub table: usize,
+    pub rows: Vec<(Cells, u64)>,
+}
+
+impl Rebase {
+    fn carry_out(&self, keyed: &mut BTreeMap<(usize, i64), Cells>, keyless: &mut Vec<Cells>) {
+        for &(row, copies) in &self.rows {
+            if self.table == KEYLESS {
+                keyless.retain(|other| *other != row);
+                keyless.extend((0..copies).map(|_| row));
+            } else {
+                keyed.remove(&(self.table, row[ID]));
+                keyed.extend((copies > 0).then_some(((self.table, row[ID]), row)));
+            }
+        }
+    }
+}
+
 /// Replays those of `changes`, which are in stamp order, that a site `holds`.
 pub fn replay(
     scenario: &Scenario,
+    start: &Start,
     changes: &[Change],
     holds: impl Fn(&Change) -> bool,
 ) -> Replayed {
+    let (keyless, keyed): (Vec<_>, Vec<_>) = start.rows.iter().partition(|row| row.0 == KEYLESS);
     let mut keyed: BTreeMap<(usize, i64), Cells> =
-        scenario.initial_rows.iter().map(|&(table, row)| ((table, row[ID]), row)).collect();
-    let (mut keyless, mut losses) = (Vec::new(), Vec::<Loss>::new());
+        keyed.into_iter().map(|(table, row): (usize, Cells)| ((table, row[ID]), row)).collect();
+    let mut keyless: Vec<Cells> = keyless.into_iter().map(|(_, row)| row).collect();
+    let (mut losses, mut rebases) = (Vec::<Loss>::new(), start.rebases.iter().peekable());
     for &change in changes.iter().filter(|change| holds(change)) {
+        while let Some(rebase) = rebases.next_if(|rebase| rebase.clock < change.clock) {
+            rebase.carry_out(&mut keyed, &mut keyless);
+        }
         let Write { table, old, new, .. } = change.write;
         let steps = match (old, new) {
             (None, None) => {
@@ -102,6 +138,7 @@ pub fn replay(
             }
         }
     }
+    rebases.for_each(|rebase| rebase.carry_out(&mut keyed, &mut keyless));
     keyless.sort_unstable();
     let keyed = keyed.into_iter().map(|((table, _), row)| (table, row));
     Replayed { rows: keyed.chain(keyless.into_iter().map(|row| (KEYLESS, row))).collect(), losses }

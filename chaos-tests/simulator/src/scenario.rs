@@ -12,6 +12,9 @@ pub const UNIQUE: usize = 4;
 pub const TABLES: [&str; 3] = ["first", "second", "keyless"];
 pub const KEYLESS: usize = 2;
 
+/// Where there is drift, this site has none, and stays.
+pub const SOURCE: usize = 0;
+
 pub const AMPLE_MEMORY: usize = 1 << 30;
 
 /// The values that `Resolve::Priority` lists, the strongest first.
@@ -82,6 +85,8 @@ pub struct Scenario {
     pub keys: i64,
     pub keyless: Option<Keyless>,
     pub initial_rows: Vec<(usize, Cells)>,
+    /// The founders begin with different rows, and are repaired.
+    pub has_drift: bool,
     pub deletes: usize,
     pub key_moves: usize,
     pub truncates: usize,
@@ -111,9 +116,12 @@ impl Scenario {
         let unless_ledger = |choices| if workload == Ledger { 0 } else { random.pick(choices) };
         let keyless = [None, None, Some(Keyless::EqualInserts), Some(Keyless::DistinctRows)];
         let departure = Departure { site: random.below(sites.len()), is_lost: random.percent(60) };
+        let has_drift = random.percent(30);
         Scenario {
+            has_drift,
             founders: sites.len().saturating_sub(random.pick(&[0, 0, 0, 1, 1, 2])).max(1),
-            departure: random.percent(25).then_some(departure),
+            departure: Some(departure)
+                .filter(|it| random.percent(25) && !(has_drift && it.site == SOURCE)),
             catalogs: (0..random.pick(&[1, 1, 3])).map(catalog).collect(),
             sites,
             workload,
@@ -136,6 +144,38 @@ impl Scenario {
             memory: [1_000, AMPLE_MEMORY, 4_000, AMPLE_MEMORY, 9_000, AMPLE_MEMORY]
                 [seed as usize % 6],
         }
+    }
+}
+
+impl Scenario {
+    /// What a founder's tables hold at the start.
+    pub fn first_rows(&self, random: &Random, site: usize) -> Vec<(usize, Cells)> {
+        let (mut rows, drifts) = (self.initial_rows.clone(), site != SOURCE);
+        if !self.has_drift {
+            return rows;
+        } else if self.workload == Workload::Unique {
+            // Other drift could park transactions for good, and then nothing can be repaired.
+            let [one, other] = if drifts { [51, 50] } else { [50, 51] };
+            rows.extend([(0, [50, 0, 0, 0, one]), (0, [51, 0, 0, 0, other])]);
+            return rows;
+        }
+        match self.keyless {
+            Some(Keyless::DistinctRows) => {
+                rows.extend((90..93).map(|id| (KEYLESS, [id, 0, 0, 0, 0])))
+            }
+            Some(Keyless::EqualInserts) => rows.extend([(KEYLESS, Cells::default()); 3]),
+            None => {}
+        }
+        if drifts {
+            rows.retain(|_| random.percent(70));
+            let changed = rows.iter_mut().filter(|_| random.percent(50));
+            changed.for_each(|(_, row)| row[1 + random.below(3)] = random.between(1, 9));
+            // An update of a row that only this site has would be no part of any sum.
+            let extra = (0, [random.between(0, self.keys - 1), 7, 7, 7, 0]);
+            let is_new = rows.iter().all(|(table, row)| (*table, row[ID]) != (0, extra.1[ID]));
+            rows.extend((is_new && self.workload != Workload::Ledger).then_some(extra));
+        }
+        rows
     }
 }
 

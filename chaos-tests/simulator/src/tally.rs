@@ -59,6 +59,13 @@ pub enum Event {
     Lost,
     LostChange,
     LeftAlone,
+    ReadUnderLoad,
+    ReadAtRest,
+    UnsureCount,
+    AsOfWithSpill,
+    RebaseUnderLoad,
+    RebaseWithBases,
+    RebaseOfACycle,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -6,17 +6,18 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use toklat_converge::Roster;
-use toklat_protocol::{Origin, Row, Stamp, Value};
+use toklat_converge::{Reading, Roster};
+use toklat_protocol::{Clock, Origin, Row, Stamp, Value};
 
 use crate::capture::Trail;
 use crate::checks::{self, Verdict};
 use crate::database::{Database, Entry, Logged};
 use crate::membership::{self, Life};
 use crate::node::Node;
-use crate::oracle::Change;
+use crate::oracle::{Change, Start};
+use crate::repair::{self, Errand};
 use crate::runtime::{Executor, Random};
-use crate::scenario::{Cells, ID, Scenario, Workload};
+use crate::scenario::{Cells, ID, KEYLESS, SOURCE, Scenario, Workload};
 use crate::session::Session;
 use crate::{Event, Options, Sabotage, Tally, node, operator, oracle};
 
@@ -35,6 +36,8 @@ pub struct World {
     /// How many sites' applications, and departures, are not over yet.
     pub storms: Cell<usize>,
     pub is_operator_busy: Cell<bool>,
+    /// For all watermarks.
+    pub hold: Cell<Option<Clock>>,
     options: Options,
     serial: Cell<i64>,
     tally: RefCell<Tally>,
@@ -48,6 +51,11 @@ pub struct Site {
     pub applications: Cell<usize>,
     /// How many new sites depend on it.
     pub copies: Cell<usize>,
+    pub start: RefCell<Start>,
+    pub has_drift: Cell<bool>,
+    pub errand: RefCell<Option<Errand>>,
+    /// The answer to the last errand, if it was done.
+    pub reading: RefCell<Option<Option<Reading>>>,
     pub database: RefCell<Database>,
     pub trail: RefCell<Trail>,
     /// Per site, the clock of its last change that is applied or parked here.
@@ -108,6 +116,9 @@ fn start_tasks(world: &Rc<World>) {
             executor.spawn(node::link(world.clone(), index, from));
         }
     }
+    if world.scenario.has_drift {
+        executor.spawn(repair::run(world.clone()));
+    }
     if world.scenario.workload == Workload::Unique {
         executor.spawn(operator::run(world.clone()));
     }
@@ -123,11 +134,21 @@ impl World {
         let storms = Cell::new(count + usize::from(scenario.departure.is_some()));
         let (mut sites, mut nodes) = (Vec::new(), Vec::new());
         for (index, plan) in scenario.sites.iter().enumerate() {
-            let rows = scenario.initial_rows.iter().map(|&(table, row)| ((table, row[ID]), row));
+            let start = Start { rows: scenario.first_rows(&random, index), rebases: Vec::new() };
+            let rows = start.rows.iter().zip(0..).map(|(&(table, row), number)| {
+                ((table, if table == KEYLESS { number } else { row[ID] }), row)
+            });
             let database =
                 Database { rows: rows.collect(), skew: plan.skew, ..Database::default() };
             let (database, passed) = (database.into(), vec![0; count].into());
-            sites.push(Site { database, passed, ..Site::default() });
+            let has_drift = Cell::new(scenario.has_drift && index != SOURCE);
+            sites.push(Site {
+                start: start.into(),
+                has_drift,
+                database,
+                passed,
+                ..Site::default()
+            });
             nodes.extend((0..plan.appliers).map(|_| Node::new(index, count, roster.clone())));
         }
         World {
@@ -139,6 +160,7 @@ impl World {
             roster: roster.into(),
             storms,
             is_operator_busy: Cell::new(false),
+            hold: Cell::new(None),
             options,
             serial: Cell::new(100),
             tally: tally.into(),

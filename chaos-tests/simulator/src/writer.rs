@@ -13,6 +13,7 @@ use toklat_protocol::{Clock, Marker, Row, TableName};
 
 use crate::capture::key_of;
 use crate::database::{Logged, Open, TableLock};
+use crate::oracle::Rebase;
 use crate::scenario::{COLUMNS, Cells, ID, TABLES};
 use crate::session::Session;
 use crate::world::World;
@@ -24,6 +25,8 @@ pub struct SimulatedWriter {
     open: Option<Transaction>,
     /// The version that this connection last read or wrote.
     known_version: u64,
+    /// What the next commit does, if it is a rebase.
+    pub rebase: Option<Rebase>,
 }
 
 struct Transaction {
@@ -54,7 +57,7 @@ fn lost_connection() -> Fault {
 
 impl SimulatedWriter {
     pub fn new(world: &Rc<World>, site: usize) -> SimulatedWriter {
-        SimulatedWriter { world: world.clone(), site, open: None, known_version: 0 }
+        SimulatedWriter { world: world.clone(), site, open: None, known_version: 0, rebase: None }
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -287,6 +290,14 @@ impl Writer for SimulatedWriter {
         Ok(missed)
     }
 
+    async fn count(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<u64>, Fault> {
+        self.round_trip().await?;
+        self.session().lock_table(table, TableLock::Shared).await?;
+        let present = self.session().scan(table);
+        let copies = |row| present.iter().filter(|(_, found)| *found == row).count() as u64;
+        Ok(rows.iter().map(|row| copies(self.world.decode(self.site, row))).collect())
+    }
+
     async fn clear(&mut self, table: TableId) -> Result<(), Fault> {
         self.round_trip().await?;
         assert_eq!(self.session().state().tables[table], TableLock::Exclusive);
@@ -385,6 +396,7 @@ impl Writer for SimulatedWriter {
             writes: mem::take(&mut session.writes),
             tables: session.state().tables,
             has_sliced,
+            rebase: self.rebase.take(),
         };
         let on_visible = move || checks::take_in_commit(&world, site, commit, &observed);
         session.commit(marker.map(Logged::Marker), on_visible).await;

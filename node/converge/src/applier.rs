@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use toklat_protocol::{Clock, Origin, Stamp, Transaction};
 
+use crate::as_of::Tries;
 use crate::attempt::{Attempt, Manner, Work};
 use crate::backlog::{Backlog, lacking};
 use crate::binding::Binder;
@@ -14,7 +15,7 @@ use crate::parts::{count_lcrs, lengthen, run_in_parts};
 use crate::rebuild::{Missing, rebuild};
 use crate::roster::{Bounds, Ended};
 use crate::table_history::TableHistory;
-use crate::{Budget, Fault, Mark, Parked, Progress, Report, Roster, Trails, Writer};
+use crate::{Budget, Commit, Fault, Mark, Parked, Progress, Report, Roster, Trails, Writer};
 
 /// A site without peers moves its watermark only so that its trail can be purged, and so only when
 /// it is this many microseconds behind.
@@ -50,8 +51,8 @@ pub struct Applier {
     roster: Roster,
     hold: Option<Clock>,
     budget: Budget,
-    binder: Binder,
-    memory: Option<Memory>,
+    pub(crate) binder: Binder,
+    pub(crate) memory: Option<Memory>,
     /// The version of the site for which this step's work was chosen.
     planned_at: u64,
     errands: VecDeque<Errand>,
@@ -61,7 +62,8 @@ pub struct Applier {
     most_transactions: usize,
     contentions: u32,
     /// A barrier that capture must pass before locks are taken again.
-    awaited: Option<Mark>,
+    pub(crate) awaited: Option<Mark>,
+    pub(crate) tries: Tries,
 }
 
 impl Applier {
@@ -80,6 +82,7 @@ impl Applier {
             most_transactions: usize::MAX,
             contentions: 0,
             awaited: None,
+            tries: Tries::default(),
         }
     }
 
@@ -121,7 +124,7 @@ impl Applier {
         self.try_step(writer, trails).await.or_else(|interrupt| self.recover(interrupt))
     }
 
-    fn recover(&mut self, interrupt: Interrupt) -> Result<Step, Fault> {
+    pub(crate) fn recover(&mut self, interrupt: Interrupt) -> Result<Step, Fault> {
         match interrupt {
             Interrupt::Replan => Ok(Step::Again),
             Interrupt::Stale => {
@@ -330,21 +333,33 @@ impl Applier {
             self.load(writer, trails).await?;
             self.memory.take_if(|memory| memory.version != self.planned_at);
         }
-        let mut attempt = Attempt {
-            writer,
-            trails,
-            binder: &mut self.binder,
-            memory: self.memory.as_mut().ok_or(Interrupt::Stale)?,
-            sites: &self.roster.sites,
-            // Every other time only: a table that cannot be locked must not block apply for good.
-            locks_tables: self.contentions >= 2 && self.contentions.is_multiple_of(2),
-            is_sequel: false,
-        };
+        let mut attempt = self.attempt(writer, trails, calls_for_table_locks(self.contentions))?;
         let mut is_spoilt = false;
         let written = match work.is_unfinished() {
             true => run_in_parts(&mut attempt, work, &mut is_spoilt).await,
             false => attempt.run(work, manner).await,
         };
+        self.memory.take_if(|_| is_spoilt && written.is_err());
+        self.end_transaction(writer, written).await.map(Step::Committed)
+    }
+
+    pub(crate) fn attempt<'a>(
+        &'a mut self,
+        writer: &'a mut dyn Writer,
+        trails: &'a mut dyn Trails,
+        locks_tables: bool,
+    ) -> Result<Attempt<'a>, Interrupt> {
+        let memory = self.memory.as_mut().ok_or(Interrupt::Stale)?;
+        let (binder, sites) = (&mut self.binder, &self.roster.sites);
+        Ok(Attempt { writer, trails, binder, memory, sites, locks_tables, is_sequel: false })
+    }
+
+    /// Commits what has been written, or else rolls back.
+    pub(crate) async fn end_transaction<T>(
+        &mut self,
+        writer: &mut dyn Writer,
+        written: Result<(Commit, T), Interrupt>,
+    ) -> Result<T, Interrupt> {
         let interrupt = match written {
             Ok((commit, report)) => {
                 // Memory is ahead of the site, and stays lost unless the commit succeeds.
@@ -352,7 +367,7 @@ impl Applier {
                 match writer.commit(commit).await {
                     Ok(()) => {
                         (self.memory, self.contentions) = (memory, 0);
-                        return Ok(Step::Committed(report));
+                        return Ok(report);
                     }
                     Err(Fault::Refused(error)) => {
                         Fault::Stopped(format!("the site refuses apply's commit: {error}")).into()
@@ -360,10 +375,7 @@ impl Applier {
                     Err(fault) => fault.into(),
                 }
             }
-            Err(interrupt) => {
-                self.memory.take_if(|_| is_spoilt);
-                interrupt
-            }
+            Err(interrupt) => interrupt,
         };
         let rolled_back = writer.rollback().await;
         match interrupt {
@@ -411,6 +423,11 @@ impl Applier {
     pub fn history_size(&self) -> usize {
         self.memory.iter().flat_map(|memory| &memory.history).map(TableHistory::len).sum()
     }
+}
+
+/// Every other time only: a table that cannot be locked must not block apply for good.
+pub(crate) fn calls_for_table_locks(contentions: u32) -> bool {
+    contentions >= 2 && contentions.is_multiple_of(2)
 }
 
 /// Heartbeats alone are committed only to let the watermark pass a change or reach its hold, or to

@@ -20,7 +20,7 @@ use crate::replay::Order;
 use crate::{Commit, Fault, Parked, Report, TableId, Trails, Writer};
 
 /// An application that keeps inserting and deleting one key could otherwise hold apply for ever.
-const MOST_BARRIERS: usize = 6;
+pub(crate) const MOST_BARRIERS: usize = 6;
 
 /// What one commit is to do.
 #[derive(Debug, Clone, Default)]
@@ -262,7 +262,7 @@ impl Attempt<'_> {
         Err(Fault::Contention.into())
     }
 
-    async fn barrier(&mut self, marker: &Marker, has_changes: bool) -> Result<(), Interrupt> {
+    pub async fn barrier(&mut self, marker: &Marker, has_changes: bool) -> Result<(), Interrupt> {
         let mark = self.writer.barrier(marker).await?;
         while !self.trails.wait_until_settled(mark).await? {
             // Capture's lag must not become the application's latency. But a long transaction that

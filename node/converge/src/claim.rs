@@ -116,7 +116,7 @@ async fn read_keys(
     Ok(())
 }
 
-fn unwritable() -> Fault {
+pub(crate) fn unwritable() -> Fault {
     let problem = "a locked row could not be written; a trigger or a rule may prevent it";
     Fault::Refused(problem.to_owned())
 }

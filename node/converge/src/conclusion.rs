@@ -96,6 +96,9 @@ impl Attempt<'_> {
             let suspects: Vec<_> = last_changes.chain([(memory.site, last_local_change)]).collect();
             commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
         }
+        if !memory.progress.owed_removals.is_empty() {
+            memory.unbalanced_until = progress.frontiers.highest();
+        }
         if memory.parked.is_empty() {
             progress.owed_removals.clear();
         }

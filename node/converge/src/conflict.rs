@@ -19,6 +19,8 @@ pub enum ConflictKind {
     Drift,
     /// A later TRUNCATE, whose site had not seen the change, had emptied the table already.
     Truncated,
+    /// A repair replaced the row with another site's.
+    Repaired,
 }
 
 impl ConflictKind {
@@ -31,6 +33,7 @@ impl ConflictKind {
             ConflictKind::DeleteMissing => "delete_missing",
             ConflictKind::Drift => "drift",
             ConflictKind::Truncated => "truncated",
+            ConflictKind::Repaired => "repaired",
         }
     }
 }

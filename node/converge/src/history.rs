@@ -94,6 +94,13 @@ impl KeyHistory {
         start == 0
     }
 
+    /// Replays all of it on another base.
+    pub fn rebase(&mut self, base: Image) {
+        let changes: Vec<Change> = self.entries.drain(..).map(|entry| entry.change).collect();
+        self.base = base;
+        self.insert(&changes);
+    }
+
     /// Joins the piece of the key's history that follows this one.
     pub fn go_on_with(&mut self, mut later: KeyHistory) {
         // The later piece is the one that grows, as more and more earlier ones are recalled.

@@ -17,16 +17,18 @@ impl Key {
         for &(column, equality) in columns {
             match values.nth(column - next)? {
                 Value::Null => return None,
-                Value::Text(text) => put_text(text, equality, scratch),
-                value @ (Value::Integer(_) | Value::Binary(_)) => value.encode(scratch),
-                value => match number::exact(value) {
-                    Some(exact) => number::canonical(&exact).value().encode(scratch),
-                    None => value.encode(scratch),
-                },
+                value => put(value, equality, scratch),
             }
             next = column + 1;
         }
         (!columns.is_empty()).then(|| Key(SmallVec::from_slice(scratch)))
+    }
+
+    /// For a row without a key.
+    pub fn of_whole(row: &Row, scratch: &mut Vec<u8>) -> Key {
+        scratch.clear();
+        row.values().for_each(|value| put(value, Equality::Exact, scratch));
+        Key::from_bytes(scratch)
     }
 
     /// Takes what [`Key::as_bytes`] gave.
@@ -36,6 +38,17 @@ impl Key {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+}
+
+pub(crate) fn put(value: Value<'_>, equality: Equality, out: &mut Vec<u8>) {
+    match value {
+        Value::Text(text) => put_text(text, equality, out),
+        Value::Integer(_) | Value::Binary(_) => value.encode(out),
+        _ => match number::exact(value) {
+            Some(exact) => number::canonical(&exact).value().encode(out),
+            None => value.encode(out),
+        },
     }
 }
 

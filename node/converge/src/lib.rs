@@ -8,6 +8,7 @@
 //! database through [`Writer`] and trails through [`Trails`], so the simulator runs it unchanged.
 
 mod applier;
+mod as_of;
 mod attempt;
 mod backlog;
 mod batch;
@@ -38,6 +39,7 @@ mod undo;
 mod writer;
 
 pub use applier::{Applier, Step};
+pub use as_of::{AsOf, Counted, Reading, Rebased, Rows};
 pub use conclusion::Report;
 pub use conflict::{Conflict, ConflictKind, Decision, Kept};
 pub use fault::{Fault, Gap, Loss};

@@ -28,6 +28,8 @@ pub(crate) struct Memory {
     pub base_writes: BaseWrites,
     /// The last of the site's own changes that is in `history`.
     pub absorbed: Clock,
+    /// Up to here, history may hold a keyless delete but not the retried insert that it cancelled.
+    pub unbalanced_until: Clock,
     /// How far the site's own trail has been read.
     read: TrailPosition,
 }
@@ -59,6 +61,7 @@ impl Memory {
             history: binder.tables().iter().cloned().map(TableHistory::new).collect(),
             base_writes: BaseWrites::new(),
             absorbed: progress.absorbed,
+            unbalanced_until: Clock::ZERO,
             read: progress.absorbed.into(),
             progress,
         }

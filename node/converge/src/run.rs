@@ -270,10 +270,14 @@ impl Run {
                 entries.for_each(|entry| visit(Some(Key::from_bytes(&key)), entry.change));
             }
         }
+        self.scan_keyless(|change| visit(None, change))
+    }
+
+    pub fn scan_keyless(&self, mut visit: impl FnMut(Change)) -> Result<(), Fault> {
         for range in &self.keyless {
             let mut block = self.block(range.clone())?;
             while block.has_remaining() {
-                visit(None, self.get_change(&mut block, &None)?);
+                visit(self.get_change(&mut block, &None)?);
             }
         }
         Ok(())

@@ -83,6 +83,26 @@ impl TableHistory {
         }
     }
 
+    /// All of the key's history must be in memory.
+    pub fn rebase(&mut self, key: &Key, base: &Image, writes: &mut BaseWrites) {
+        if let Some(history) = self.keys.get_mut(key).filter(|history| history.base != *base) {
+            history.rebase(base.clone());
+            history.store_base(&self.table, writes);
+        }
+    }
+
+    /// Visits, in no order, the changes to keyless rows that follow `order`.
+    pub fn keyless_after(&self, order: Order, mut visit: impl FnMut(&Change)) -> Result<(), Fault> {
+        let mut visit = |change: &Change| {
+            if change.order > order {
+                visit(change);
+            }
+        };
+        self.keyless.values().for_each(&mut visit);
+        let mut runs = self.runs.iter().filter(|run| run.last > order);
+        runs.try_for_each(|run| run.scan_keyless(|change| visit(&change)))
+    }
+
     pub fn record_keyless(&mut self, change: Change) {
         self.weight += change.weight();
         self.keyless.insert((change.order, change.new.is_some()), change);

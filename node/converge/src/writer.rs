@@ -134,6 +134,10 @@ pub trait Writer {
     /// For each of these rows without a key, deletes one identical row.
     async fn remove(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<usize>, Fault>;
 
+    /// For each of these different rows without a key, how many identical ones there are. Keeps
+    /// out a TRUNCATE until the transaction ends.
+    async fn count(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<u64>, Fault>;
+
     /// Deletes all rows of a table that is locked.
     async fn clear(&mut self, table: TableId) -> Result<(), Fault>;
 

@@ -181,6 +181,18 @@ impl Rows {
         misses(&found, |rowid| Ok(statement.execute([rowid])? > 0))
     }
 
+    pub fn count(&self, connection: &Connection, rows: &[&Row]) -> Result<Vec<u64>> {
+        let (sought, mut counts) = (self.as_stored(rows)?, vec![0; rows.len()]);
+        let (list, name) = (self.table.quoted_columns(), quoted(&self.table.name));
+        let mut scan = connection.prepare_cached(&format!("SELECT {list} FROM {name}"))?;
+        let mut stored = scan.query([])?;
+        while let Some(row) = stored.next()? {
+            let indexes = sought.get(&read_row(row, 0..self.table.columns.len())?);
+            indexes.into_iter().flatten().for_each(|index| counts[*index] += 1);
+        }
+        Ok(counts)
+    }
+
     /// Each row as the columns' affinities would leave it, with its indexes, the last first.
     fn as_stored(&self, rows: &[&Row]) -> Result<HashMap<Row, Vec<usize>>> {
         let width = self.table.columns.len();

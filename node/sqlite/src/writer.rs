@@ -265,6 +265,10 @@ impl Writer for SqliteWriter {
         Ok(self.tables[table].remove(&self.connection, rows)?)
     }
 
+    async fn count(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<u64>, Fault> {
+        Ok(self.tables[table].count(&self.connection, rows)?)
+    }
+
     async fn clear(&mut self, table: TableId) -> Result<(), Fault> {
         Ok(self.tables[table].clear(&self.connection)?)
     }

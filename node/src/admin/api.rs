@@ -14,6 +14,8 @@ use toklat_converge::Conflict;
 use toklat_protocol::{Clock, Origin};
 use toklat_site::Finding;
 
+use crate::apply::as_of::AsOfRequest;
+
 /// Each names its answer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,30 +59,56 @@ pub enum SiteRequest {
     AwaitCaptured,
     /// `u64`: the size of the error queue, once each life's changes up to its clock are
     /// applied or parked. Fails after a moment with what it waits for, to be asked again.
-    AwaitApplied { changes: Vec<(Origin, Clock)> },
+    AwaitApplied {
+        changes: Vec<(Origin, Clock)>,
+    },
     /// `()`, once the site's roles have obeyed a pause or its end.
-    AwaitPaused { target: Pausable, paused: bool },
+    AwaitPaused {
+        target: Pausable,
+        paused: bool,
+    },
     /// `()`, once the site is set up for this version of the configuration and its capture runs or
     /// is paused. Fails after a moment with what it waits for, to be asked again.
-    AwaitReady { config_version: u64 },
+    AwaitReady {
+        config_version: u64,
+    },
     /// `Option<Clock>`: about when the site's first change after this clock was made.
-    FirstChangeAfter { clock: Clock },
+    FirstChangeAfter {
+        clock: Clock,
+    },
     /// `Vec<ConflictEntry>`, the newest first.
-    Conflicts { number: Option<u64>, table: Option<String>, limit: u64 },
+    Conflicts {
+        number: Option<u64>,
+        table: Option<String>,
+        limit: u64,
+    },
     /// `u64`: how many entries went.
-    PurgeConflicts { logged_before: Clock },
+    PurgeConflicts {
+        logged_before: Clock,
+    },
     /// `Vec<ErrorEntry>`, the oldest first.
     Errors,
     /// [`ErrorDetail`]
-    Error { id: ErrorId },
+    Error {
+        id: ErrorId,
+    },
     /// [`Retried`]. Without an id, the whole queue.
-    Retry { id: Option<ErrorId> },
+    Retry {
+        id: Option<ErrorId>,
+    },
     /// `()`
-    Discard { id: ErrorId },
+    Discard {
+        id: ErrorId,
+    },
     /// [`Retried`]: reverses the transaction at its origin, waits for that to arrive, and retries.
-    Undo { id: ErrorId },
+    Undo {
+        id: ErrorId,
+    },
     /// `()`: the origin's part of `Undo`, for its LCRs with these clocks.
-    Reverse { clocks: Vec<Clock> },
+    Reverse {
+        clocks: Vec<Clock>,
+    },
+    AsOf(AsOfRequest),
 }
 
 impl Request {

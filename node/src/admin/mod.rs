@@ -11,4 +11,4 @@ pub mod status;
 mod transitions;
 pub mod view;
 
-pub use site_requests::await_captured;
+pub use site_requests::{await_captured, interruption};

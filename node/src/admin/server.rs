@@ -33,7 +33,9 @@ pub async fn handle(node: &Arc<Node>, caller: &Holder, request: Bytes) -> Bytes 
 /// Only operators change the cluster. Nodes ask what they need to answer an operator.
 fn may_ask(caller: &Holder, request: &Request) -> bool {
     match request {
-        Request::AtSite { request: SiteRequest::Reverse { .. }, .. } => *caller != Holder::Operator,
+        Request::AtSite { request: SiteRequest::Reverse { .. } | SiteRequest::AsOf(_), .. } => {
+            *caller != Holder::Operator
+        }
         Request::AtSite { .. }
         | Request::NodeReport
         | Request::TrailEnd { .. }
@@ -42,7 +44,7 @@ fn may_ask(caller: &Holder, request: &Request) -> bool {
     }
 }
 
-pub(super) fn json(answer: impl Serialize) -> Json {
+pub fn json(answer: impl Serialize) -> Json {
     serde_json::to_value(answer).expect("answers are plain data")
 }
 
@@ -139,7 +141,7 @@ fn answer_boxed(node: Arc<Node>, request: Request) -> BoxFuture<'static, Result<
     Box::pin(async move { answer(&node, request, false).await })
 }
 
-pub(super) async fn ask_site<T: DeserializeOwned>(
+pub async fn ask_site<T: DeserializeOwned>(
     node: &Arc<Node>,
     site: &str,
     request: SiteRequest,

@@ -12,6 +12,7 @@ use toklat_site::{ConflictQuery, LoggedConflict, Session};
 use super::api::{AdminError, ConflictEntry, LinkState, Pausable, RoleState, SiteRequest};
 use super::server::json;
 use super::{error_queue, status};
+use crate::apply::as_of;
 use crate::daemon::role::{self, Role};
 use crate::daemon::{Applied, HeldSite, Node};
 
@@ -59,6 +60,7 @@ pub async fn answer(
         SiteRequest::Discard { id } => error_queue::discard(node, site, &id).await.map(json),
         SiteRequest::Undo { id } => error_queue::undo(node, site, &id).await.map(json),
         SiteRequest::Reverse { clocks } => error_queue::reverse(site, clocks).await.map(json),
+        SiteRequest::AsOf(request) => as_of::holder::answer(node, site, request).await,
     }
 }
 

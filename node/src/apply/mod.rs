@@ -1,5 +1,6 @@
 //! The apply role: drives the [`Applier`], and supplies what it leaves out, which is time.
 
+pub mod as_of;
 mod retries;
 mod spill;
 mod trail_reader;
@@ -14,6 +15,7 @@ use tokio::sync::oneshot;
 use toklat_converge::{Applier, Budget, Fault, Report, Step};
 use toklat_protocol::Stamp;
 
+use as_of::holder::Served;
 use retries::Retries;
 use spill::SpillDir;
 use trail_reader::TrailReader;
@@ -58,6 +60,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
         let plan = plans.borrow_and_update().clone();
         applier.set_roster(roster(&plan));
         applier.set_memory(memory_share(node));
+        applier.hold(site.as_of.holds().first().copied());
         trails.obeys_pauses = applier.progress().is_some();
         let step = applier.step(&mut *writer, &mut trails).await?;
         publish(node, site, &applier);
@@ -65,6 +68,11 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
             retries.take(errand, &mut applier);
         }
         retries.tend(&mut applier, Instant::now());
+        let served =
+            site.as_of.serve((node, site), &mut applier, &mut *writer, &mut trails).await?;
+        if served == Served::Contended {
+            tokio::time::sleep(PAUSE_AFTER_CONTENTION).await;
+        }
         match step {
             Step::Again => tokio::task::yield_now().await,
             Step::Committed(report) => {
@@ -91,6 +99,9 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
                 tokio::time::sleep(PAUSE_AFTER_CONTENTION.max(longer)).await;
             }
             Step::Idle | Step::WaitingFor(_) if applier.has_errands() && trails.obeys_pauses => {}
+            Step::Idle | Step::WaitingFor(_) if served != Served::Nobody => {
+                tokio::task::yield_now().await;
+            }
             Step::Idle | Step::WaitingFor(_) => {
                 let status = match step {
                     Step::WaitingFor(origin) => {
@@ -104,6 +115,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
                 tokio::select! {
                     _ = growth.changed() => {}
                     _ = plans.changed() => {}
+                    () = site.as_of.bell.notified() => {}
                     Some(errand) = inbox.recv() => retries.take(errand, &mut applier),
                     () = tokio::time::sleep(Duration::from_millis(500)) => {}
                 }

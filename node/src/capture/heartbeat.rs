@@ -1,5 +1,5 @@
 //! Heartbeats tell other sites that nothing earlier will come from here, which lets their
-//! watermarks rise. One is written only when a change is waiting for that.
+//! watermarks rise. One is written only when a change, or a hold, is waiting for that.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -33,10 +33,10 @@ async fn beat(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let mut session = site.database()?.session().await?;
     let (mut announced, mut last_beat) = (Clock::ZERO, Instant::now());
     loop {
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::timeout(INTERVAL, site.as_of.holds_changed()).await.ok();
         capture_runs().await;
         let last_change = node.trails.all().iter().map(|trail| trail.last_change()).max();
-        let last_change = last_change.unwrap_or_default();
+        let last_change = last_change.max(site.as_of.holds().pop()).unwrap_or_default();
         let is_owed = last_change > announced.max(site.trail.trail.extent().end());
         let idle_limit = *site.idle_heartbeat.borrow();
         if is_owed || idle_limit.is_some_and(|limit| last_beat.elapsed() >= limit) {

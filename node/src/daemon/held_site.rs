@@ -14,6 +14,7 @@ use toklat_site::{Finding, Site};
 use super::HeldTrail;
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::apply::Errand;
+use crate::apply::as_of::holder::Desk;
 
 const MOST_WAITING_ERRANDS: usize = 16;
 
@@ -38,6 +39,7 @@ pub struct HeldSite {
     pub given_up: CancellationToken,
     pub errands: mpsc::Sender<Errand>,
     pub errand_inbox: Mutex<mpsc::Receiver<Errand>>,
+    pub as_of: Desk,
 }
 
 #[derive(Debug, Clone)]
@@ -99,6 +101,7 @@ impl HeldSite {
             given_up: CancellationToken::new(),
             errands,
             errand_inbox: Mutex::new(errand_inbox),
+            as_of: Desk::default(),
         }
     }
 

@@ -230,6 +230,10 @@ impl Writer for PostgresWriter {
         self.on_table(table, 0, async |sets| sets.remove(&singles(rows)).await).await.map(sorted)
     }
 
+    async fn count(&mut self, table: TableId, rows: &[&Row]) -> Result<Vec<u64>, Fault> {
+        self.on_table(table, 0, async |sets| sets.count(&singles(rows)).await).await
+    }
+
     async fn clear(&mut self, table: TableId) -> Result<(), Fault> {
         self.on_table(table, 0, async |sets| sets.clear().await).await
     }

@@ -220,14 +220,28 @@ impl Sets<'_> {
     }
 
     pub async fn remove(&self, items: &[Item<'_>]) -> Result<Vec<usize>, Fault> {
+        self.by_value(self.write(&Action::Remove, items)).await
+    }
+
+    pub async fn count(&self, mut items: &[Item<'_>]) -> Result<Vec<u64>, Fault> {
+        let mut counts = vec![0; items.len()];
+        while let Some(run) = next_run(&mut items, LONG_RUN_ROWS) {
+            let readable = self.screen(&Action::Count, run, &mut Vec::new()).await?;
+            let arrays = self.arrays(&Action::Count, &readable, &mut Vec::new())?;
+            let query = async { self.query(&Action::Count, &arrays).await?.map_err(fault) };
+            for row in self.by_value(query).await? {
+                let index = arrays.indexes[row.get::<_, i32>(0) as usize - 1];
+                counts[index] = row.get::<_, i64>(1).cast_unsigned();
+            }
+        }
+        Ok(counts)
+    }
+
+    async fn by_value<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         // A rollback restores the settings too.
-        let (set, missed) = tokio::join!(
-            biased;
-            self.link.run(PLAN_BY_VALUE),
-            self.write(&Action::Remove, items)
-        );
+        let (set, done) = tokio::join!(biased; self.link.run(PLAN_BY_VALUE), work);
         let restored = self.link.run(PLAN_BY_KEY).await;
-        set.and(missed).and_then(|missed| restored.map(|()| missed))
+        set.and(done).and_then(|done| restored.map(|()| done))
     }
 
     pub fn would_copy(&self, rows: usize) -> bool {

@@ -27,6 +27,8 @@ pub(super) enum Action {
     },
     /// Also gives whether a row changed under it.
     Remove,
+    /// Gives the ordinal of each row that is there, and the number of its copies.
+    Count,
     /// Fails if the server cannot read a value of these columns.
     Parse(Vec<usize>),
 }
@@ -60,7 +62,7 @@ impl Target {
             Action::Insert | Action::Append => (Vec::new(), self.all_columns()),
             Action::Update { is_guarded, columns } => (matched(*is_guarded), columns.clone()),
             Action::Delete { is_guarded } => (matched(*is_guarded), Vec::new()),
-            Action::Remove => (matched(true), Vec::new()),
+            Action::Remove | Action::Count => (matched(true), Vec::new()),
             Action::Parse(columns) => (columns.clone(), Vec::new()),
         }
     }
@@ -128,6 +130,11 @@ impl Target {
                 self.by_key(&format!("DELETE FROM ONLY {table} t USING"), &given, *is_guarded)
             }
             Action::Remove => self.remove(&given),
+            Action::Count => format!(
+                "WITH {} SELECT ordinal, count(*) FROM wanted JOIN present USING (image) \
+                 GROUP BY ordinal",
+                self.wanted_and_present(&given)
+            ),
             Action::Parse(columns) => {
                 let values = self.each(columns, |c| self.sent("old", c));
                 format!("SELECT count(ROW({values})) FROM {given}")
@@ -227,9 +234,9 @@ impl Target {
         )
     }
 
-    /// Pairs the nth given copy of a row with the nth stored one. Rows are compared as text, which
+    /// Numbers the given copies of each row, and the stored ones. Rows are compared as text, which
     /// unlike their images cannot differ for values that capture takes for the same.
-    fn remove(&self, given: &str) -> String {
+    fn wanted_and_present(&self, given: &str) -> String {
         let table = self.table.relation.sql();
         let [stored, sent] = self.whole_rows();
         let is_plain = [Type::INT2, Type::INT4, Type::INT8, Type::TEXT, Type::VARCHAR, Type::UUID];
@@ -247,12 +254,20 @@ impl Target {
             })
             .collect();
         format!(
-            "WITH wanted AS (SELECT *, row_number() OVER (PARTITION BY image ORDER BY ordinal) AS nth
+            "wanted AS (SELECT *, row_number() OVER (PARTITION BY image ORDER BY ordinal) AS nth
                 FROM (SELECT ordinal, {sent}::text COLLATE \"C\" AS image FROM {given}) u),
             present AS (SELECT *, row_number() OVER (PARTITION BY image) AS nth
                 FROM (SELECT t.ctid AS place, {stored}::text COLLATE \"C\" AS image
                     FROM ONLY {table} t WHERE true{filters} OFFSET 0) t
-                WHERE image IN (SELECT image FROM wanted)),
+                WHERE image IN (SELECT image FROM wanted))"
+        )
+    }
+
+    /// Pairs the nth given copy of a row with the nth stored one.
+    fn remove(&self, given: &str) -> String {
+        let (table, numbered) = (self.table.relation.sql(), self.wanted_and_present(given));
+        format!(
+            "WITH {numbered},
             pairs AS (SELECT ordinal, place FROM wanted JOIN present USING (image, nth)),
             done AS (DELETE FROM ONLY {table} WHERE ctid = ANY (ARRAY(SELECT place FROM pairs))
                 RETURNING ctid AS place)
