@@ -45,7 +45,7 @@ pub async fn run(world: Rc<World>) {
 }
 
 async fn mend(world: &World, target: usize, clock: Clock) -> Option<()> {
-    for table in 0..TABLES.len() {
+    for (table, name) in TABLES.into_iter().enumerate() {
         // Once a table has been read, every change up to the clock is in some log.
         let initial = world.sites.iter().flat_map(|site| site.start.borrow().rows.clone());
         let writes = world.changes().into_iter().map(|change| change.write);
@@ -56,7 +56,7 @@ async fn mend(world: &World, target: usize, clock: Clock) -> Option<()> {
         let mut rows: BTreeSet<Cells> = rows.map(sought).collect();
         rows.extend((0..world.scenario.keys).map(|id| [id, 0, 0, 0, 0]));
         let rows = Rows {
-            table: TableName::in_default_schema(TABLES[table]),
+            table: TableName::in_default_schema(name),
             columns: world.scenario.sites[SOURCE].column_order.map(|c| COLUMNS[c].into()).into(),
             rows: rows
                 .iter()
