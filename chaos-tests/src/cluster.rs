@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
 use serde_json::Value as Json;
 use tempfile::TempDir;
@@ -41,9 +42,7 @@ impl Cluster {
         let nodes: Vec<_> = names.map(|name| Node::new(name, folder.path())).collect();
         let mut config = String::from("name = 'test'\n");
         config.extend(nodes.iter().map(|node| node_entry(node, network.as_ref())));
-        for Site { name, url, .. } in &sites {
-            config += &format!("{}url = '{url}'\nnode = '{name}'\n", heading("site", name));
-        }
+        config.extend(sites.iter().map(|site| site_entry(site, &site.name)));
         config += &format!("[[table]]\nname = '*'\n{rules}\n");
         fs::write(folder.path().join("cluster.toml"), config).expect("the folder is writable");
         let cluster = Cluster { nodes, sites, network, folder };
@@ -98,9 +97,61 @@ impl Cluster {
 
     /// The node stays in [`Self::nodes`], and runs on if it did.
     pub fn remove_node_from_file(&self, name: &str) {
+        self.remove_entry(&heading("node", name));
+    }
+
+    /// Adds a site to the file, with further lines for its entry. It is not applied.
+    pub fn add_site(&mut self, site: Site, node: &str, lines: &str) {
+        self.edit_config(|text| format!("{text}\n{}{lines}\n", site_entry(&site, node)));
+        self.sites.push(site);
+    }
+
+    /// The site stays in [`Self::sites`].
+    pub fn remove_site_from_file(&self, name: &str) {
+        self.remove_entry(&heading("site", name));
+    }
+
+    /// Takes a site out of [`Self::sites`]. Its database lasts as long as the value.
+    #[track_caller]
+    pub fn take_site(&mut self, name: &str) -> Site {
+        let index = self.sites.iter().position(|site| site.name == name);
+        self.sites.remove(index.expect("a site of this cluster"))
+    }
+
+    /// Runs `config apply --yes` with these options only until the change is committed.
+    #[track_caller]
+    pub fn begin_apply(&self, options: &str) {
+        let mut command = toklat(self.folder());
+        command.args(["config", "apply", "--yes"]).args(options.split_whitespace());
+        let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let mut child = child.expect("toklat starts");
+        let look = || {
+            let has_ended = child.try_wait().expect("it is our child").is_some();
+            (has_ended, self.run("config diff").code == Some(0))
+        };
+        let (_, is_committed) = eventually("the change", look, |seen| seen.0 || seen.1);
+        child.kill().expect("it is our child");
+        let ended = child.wait_with_output().expect("it is our child");
+        let told = String::from_utf8_lossy(&ended.stderr);
+        assert!(is_committed || ended.status.success(), "config apply failed: {told}");
+    }
+
+    /// Waits until no site is joining or being removed.
+    #[track_caller]
+    pub fn await_transitions(&self) {
+        let are_done = |seen: &Json| seen.as_array().is_some_and(Vec::is_empty);
+        eventually("sites to join and leave", || self.status()["transitions"].clone(), are_done);
+    }
+
+    /// Fails if Toklat has anything left in the site's database.
+    #[track_caller]
+    pub fn assert_uninstalled(&self, site: &Site) {
+        self.run(&format!("uninstall {} --dry-run", site.url)).exits(0).says("has nothing in");
+    }
+
+    fn remove_entry(&self, heading: &str) {
         self.edit_config(|text| {
-            let (before, entry) =
-                text.split_once(&heading("node", name)).expect("a node in the file");
+            let (before, entry) = text.split_once(heading).expect("an entry in the file");
             format!("{before}{}", entry.find("[[").map_or("", |next| &entry[next..]))
         });
     }
@@ -222,6 +273,10 @@ impl Cluster {
 
 fn heading(kind: &str, name: &str) -> String {
     format!("[[{kind}]]\nname = '{name}'\n")
+}
+
+fn site_entry(Site { name, url, .. }: &Site, node: &str) -> String {
+    format!("{}url = '{url}'\nnode = '{node}'\n", heading("site", name))
 }
 
 fn node_entry(Node { name, peer, http, .. }: &Node, network: Option<&Network>) -> String {

@@ -1,6 +1,7 @@
 //! A harness for real `toklat` processes on real databases, all on loopback. Whatever goes wrong
 //! here panics, with the cause.
 
+pub mod caller;
 pub mod chaos;
 mod cluster;
 mod command;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::load::Load;
+use super::load::{Load, Pace};
 use super::stage::Stage;
 use super::{LineUp, verdict};
 use crate::PATIENCE;
@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(10);
 pub fn measure_failover(kills: usize) -> Duration {
     let (stage, mut rng) = (Stage::new(LineUp::Postgres), Rng::with_seed(0));
     let cluster = &stage.cluster;
-    let load = Load::start(cluster, &mut rng);
+    let load = Load::on_all(cluster, Pace::STEADY, &mut rng);
     let mut times = Vec::new();
     for kill in 0..kills {
         let (leader, of_leader) = (cluster.status()["leader"].clone(), kill % 2 == 0);
@@ -47,7 +47,8 @@ pub fn measure_failover(kills: usize) -> Duration {
         cluster.sites.iter().for_each(|site| stage.send_home(&site.name));
         stage.await_whole();
     }
-    verdict::check_data(cluster, &load.finish());
+    let acknowledged: Vec<_> = load.into_iter().flat_map(Load::finish).collect();
+    verdict::check_data(cluster, &acknowledged);
     times.sort();
     (times[(kills - 1) / 2] + times[kills / 2]) / 2
 }

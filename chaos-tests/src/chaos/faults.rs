@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::load::HANDLERS;
-use super::stage::{Repair, Stage};
+use super::stage::{FOUNDERS, Repair, Stage};
 use super::{Fault, clocks, damage, tell};
 use crate::{Node, Site, eventually};
 
@@ -42,6 +42,9 @@ impl Stage {
             }
             Fault::AddNode => self.add_node(),
             Fault::RemoveNode => self.remove_node(),
+            Fault::AddSite => self.add_guest(rng),
+            Fault::RemoveSite => self.remove_guest(rng),
+            Fault::LoseSite => self.lose_guest(rng),
             Fault::Drain => {
                 self.operate(&format!("drain {victim}"));
                 self.repairs.push(Repair::Undrain(victim));
@@ -156,7 +159,7 @@ impl Stage {
     }
 
     fn has_spare_node(&self) -> bool {
-        self.cluster.nodes.len() > self.cluster.sites.len()
+        self.cluster.nodes.len() > FOUNDERS.len()
     }
 
     fn add_node(&mut self) {

@@ -7,12 +7,11 @@ use std::thread::{self, JoinHandle};
 use fastrand::Rng;
 
 use super::pause;
-use crate::Cluster;
 use crate::session::{Session, SessionError};
+use crate::{Cluster, Site};
 
 const ACCOUNTS: u32 = 8;
 const PAGES: u32 = 12;
-const PAUSE_MILLISECONDS: std::ops::Range<u64> = 0..200;
 
 /// The journal has no key, so a transaction that is applied twice leaves two rows there.
 pub const SCHEMA: &str = "
@@ -63,35 +62,53 @@ fn transaction(rng: &mut Rng, id: &str) -> String {
     )
 }
 
+/// How hard each site is written to.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub writers: usize,
+    /// SQLite's lock is not fair: writers that never rest would shut the node out.
+    pub longest_pause_milliseconds: u64,
+}
+
+impl Pace {
+    pub const STEADY: Pace = Pace { writers: 1, longest_pause_milliseconds: 200 };
+}
+
+/// The clients of one site.
 pub struct Load {
     stop: Arc<AtomicBool>,
-    /// Each gives the ids whose commit was acknowledged.
+    /// Each gives the ids whose commit was acknowledged, in order.
     clients: Vec<JoinHandle<Vec<String>>>,
 }
 
 impl Load {
-    pub fn start(cluster: &Cluster, rng: &mut Rng) -> Load {
+    pub fn on_all(cluster: &Cluster, pace: Pace, rng: &mut Rng) -> Vec<Load> {
+        cluster.sites.iter().map(|site| Load::on(site, pace, rng)).collect()
+    }
+
+    pub fn on(site: &Site, pace: Pace, rng: &mut Rng) -> Load {
         let mut load = Load { stop: Arc::default(), clients: Vec::new() };
-        for site in &cluster.sites {
-            let (name, mut number) = (site.name.clone(), 0);
-            load.add_client(&site.url, rng.fork(), move |session, rng| {
+        for _ in 0..pace.writers {
+            let (writer, mut number) = (format!("{}-{:x}", site.name, rng.u32(..)), 0);
+            load.add_client(&site.url, pace, rng.fork(), move |session, rng| {
                 number += 1;
-                let id = format!("{name}-{number}");
+                let id = format!("{writer}-{number}");
                 session.execute(&transaction(rng, &id)).map(|()| Some(id))
             });
-            let name = site.name.clone();
-            load.add_client(&site.url, rng.fork(), move |session, _| {
-                let figures = session.rows(AUDIT)?;
-                assert_eq!(figures, BALANCED, "part of a transaction is visible at site {name}");
-                Ok(None)
-            });
         }
+        let name = site.name.clone();
+        load.add_client(&site.url, Pace::STEADY, rng.fork(), move |session, _| {
+            let figures = session.rows(AUDIT)?;
+            assert_eq!(figures, BALANCED, "part of a transaction is visible at site {name}");
+            Ok(None)
+        });
         load
     }
 
     fn add_client(
         &mut self,
         url: &str,
+        pace: Pace,
         mut rng: Rng,
         mut step: impl FnMut(&Session, &mut Rng) -> Result<Option<String>, SessionError>
         + Send
@@ -100,7 +117,7 @@ impl Load {
         let (url, stop) = (url.to_owned(), self.stop.clone());
         self.clients.push(thread::spawn(move || {
             let (mut kept, mut acknowledged) = (None, Vec::new());
-            while !stop.load(Ordering::Relaxed) {
+            loop {
                 let session = kept.take().map_or_else(|| Session::open(&url), Ok);
                 match session.and_then(|session| Ok((step(&session, &mut rng)?, session))) {
                     Ok((id, session)) => {
@@ -110,9 +127,11 @@ impl Load {
                     Err(SessionError::Lost) => {}
                     Err(SessionError::Refused(error)) => panic!("{url} refused a client: {error}"),
                 }
-                pause(&mut rng, PAUSE_MILLISECONDS);
+                if stop.load(Ordering::Relaxed) {
+                    return acknowledged;
+                }
+                pause(&mut rng, 0..pace.longest_pause_milliseconds);
             }
-            acknowledged
         }));
     }
 

@@ -4,7 +4,8 @@ mod clocks;
 mod damage;
 mod failover;
 mod faults;
-mod load;
+mod guest;
+pub mod load;
 mod schedule;
 mod stage;
 mod verdict;
@@ -15,8 +16,9 @@ use fastrand::Rng;
 
 pub use failover::measure_failover;
 pub use schedule::Fault;
+pub use verdict::check_data;
 
-use load::Load;
+use load::{Load, Pace};
 use stage::Stage;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -34,7 +36,7 @@ pub fn run(seed: u64, line_up: LineUp, kinds: &[Fault], count: usize) {
     println!("seed {seed}; to run it again: {}", command_line(seed, line_up, kinds, count));
     let episodes = schedule::episodes(&mut rng, kinds, count);
     let mut stage = Stage::new(line_up);
-    let load = Load::start(&stage.cluster, &mut rng);
+    let load = Load::on_all(&stage.cluster, Pace::STEADY, &mut rng);
     for episode in episodes {
         if episode.iter().any(|fault| fault.needs_whole_cluster()) {
             stage.await_whole();
@@ -42,15 +44,17 @@ pub fn run(seed: u64, line_up: LineUp, kinds: &[Fault], count: usize) {
         for fault in episode {
             let mut rng = rng.fork();
             stage.inject(fault, &mut rng);
-            pause(&mut rng, 300..2500);
+            pause(&mut rng, if fault.changes_sites() { 0..700 } else { 300..2500 });
         }
         stage.heal();
-        load.check();
+        load.iter().for_each(Load::check);
         pause(&mut rng, 0..600);
     }
     stage.await_whole();
-    let acknowledged = load.finish();
+    let mut acknowledged = stage.finish_guests();
+    acknowledged.extend(load.into_iter().flat_map(Load::finish));
     verdict::check_data(&stage.cluster, &acknowledged);
+    verdict::check_archive(&stage.cluster);
     verdict::check_roles_return(&stage);
     let (commits, seconds) = (acknowledged.len(), start.elapsed().as_secs());
     println!("seed {seed} passed: {count} faults, {commits} commits, {seconds} s");

@@ -21,6 +21,9 @@ pub enum Fault {
     NodeClock,
     AddNode,
     RemoveNode,
+    AddSite,
+    RemoveSite,
+    LoseSite,
     Drain,
     Assign,
     HandlerChange,
@@ -36,14 +39,20 @@ impl Fault {
         self.loses_disk() || self.needs_quorum()
     }
 
+    /// It returns while the cluster is still at it, so that the next fault can get in between.
+    pub(super) fn changes_sites(self) -> bool {
+        matches!(self, Fault::AddSite | Fault::RemoveSite | Fault::LoseSite)
+    }
+
     fn loses_disk(self) -> bool {
-        matches!(self, Fault::Wipe | Fault::Corruption)
+        matches!(self, Fault::Wipe | Fault::Corruption | Fault::LoseSite)
     }
 
     /// It is a command, or waits for roles to move.
     fn needs_quorum(self) -> bool {
         use Fault::*;
-        matches!(self, Freeze | AddNode | RemoveNode | Drain | Assign | HandlerChange)
+        self.changes_sites()
+            || matches!(self, Freeze | AddNode | RemoveNode | Drain | Assign | HandlerChange)
     }
 
     fn may_follow(self, first: Fault) -> bool {
@@ -65,7 +74,11 @@ pub fn episodes(rng: &mut Rng, kinds: &[Fault], count: usize) -> Vec<Vec<Fault>>
         let fault = deck.pop().expect("there is a kind of fault");
         let overlaps = rng.f64() < OVERLAP_CHANCE;
         match episodes.last_mut() {
-            Some(last) if overlaps && last.len() == 1 && fault.may_follow(last[0]) => {
+            Some(last)
+                if (overlaps || last[0].changes_sites())
+                    && last.len() == 1
+                    && fault.may_follow(last[0]) =>
+            {
                 last.push(fault);
             }
             _ => episodes.push(vec![fault]),

@@ -4,10 +4,22 @@ use std::fs;
 
 use serde_json::Value as Json;
 
+use super::guest::Guests;
 use super::{LineUp, load, tell};
 use crate::{Cluster, Engine, Site, eventually};
 
+/// The sites that the cluster starts with, each with a node of its name.
+pub const FOUNDERS: [&str; 3] = ["a", "b", "c"];
+
+/// Rows that nobody changes, so that a copy lasts long enough to be interrupted.
+const ARCHIVE: &str = "
+    create table archive (id int primary key, line text);
+    insert into archive with recursive n (i) as (values (1) union all select i + 1 from n where i < 20000)
+    select i, 'line ' || i from n";
+
 pub struct Stage {
+    /// First, so that its clients stop before their databases go.
+    pub guests: Guests,
     pub cluster: Cluster,
     /// What undoes the present faults, in the order of the faults.
     pub repairs: Vec<Repair>,
@@ -25,22 +37,23 @@ pub enum Repair {
     RestartDatabase(String),
     Undrain(String),
     Unpin(String),
+    AwaitGuest,
+    SeeGuestOff { is_drained: bool },
 }
 
 impl Stage {
     pub fn new(line_up: LineUp) -> Stage {
         let third = if line_up == LineUp::Mixed { Engine::Sqlite } else { Engine::Postgres };
-        let sites = [("a", Engine::Postgres), ("b", Engine::Postgres), ("c", third)];
-        let sites = sites.map(|(name, engine)| Site::new(name, engine));
+        let sites = FOUNDERS.into_iter().zip([Engine::Postgres, Engine::Postgres, third]);
+        let sites: Vec<_> = sites.map(|(name, engine)| empty_site(name, engine)).collect();
         for site in &sites {
-            if site.engine() == Engine::Sqlite {
-                site.sql("pragma journal_mode = wal");
-            }
             site.sql(load::SCHEMA);
+            site.sql(ARCHIVE);
         }
-        let cluster = Cluster::proxied(sites.into(), &load::rules(), &[]);
+        let cluster = Cluster::proxied(sites, &load::rules(), &[]);
         cluster.start();
-        let stage = Stage { cluster, repairs: Vec::new(), nodes_added: 0 };
+        let stage =
+            Stage { guests: Guests::default(), cluster, repairs: Vec::new(), nodes_added: 0 };
         stage.await_whole();
         stage
     }
@@ -63,9 +76,9 @@ impl Stage {
 
     /// Undoes the faults, but does not wait for the cluster to get over them.
     pub fn heal(&mut self) {
-        let cluster = &self.cluster;
-        cluster.network().heal();
+        self.cluster.network().heal();
         while let Some(repair) = self.repairs.pop() {
+            let cluster = &self.cluster;
             match repair {
                 Repair::Start(node) => cluster.node(&node).start(),
                 Repair::Thaw(node) => cluster.node(&node).thaw(),
@@ -77,6 +90,8 @@ impl Stage {
                 Repair::RestartDatabase(site) => cluster.site(&site).server().restart(),
                 Repair::Undrain(node) => self.command(&format!("drain {node} --undo")),
                 Repair::Unpin(site) => self.command(&format!("assign {site} --auto")),
+                Repair::AwaitGuest => self.await_guest(),
+                Repair::SeeGuestOff { is_drained } => self.see_guest_off(is_drained),
             }
         }
         tell("  healed");
@@ -99,6 +114,14 @@ impl Stage {
     pub fn postgres_sites(&self) -> Vec<&Site> {
         self.cluster.sites.iter().filter(|site| site.engine() == Engine::Postgres).collect()
     }
+}
+
+pub fn empty_site(name: &str, engine: Engine) -> Site {
+    let site = Site::new(name, engine);
+    if engine == Engine::Sqlite {
+        site.sql("pragma journal_mode = wal");
+    }
+    site
 }
 
 impl Drop for Stage {

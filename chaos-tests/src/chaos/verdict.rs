@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::load::{AUDIT, BALANCED};
-use super::stage::Stage;
+use super::stage::{FOUNDERS, Stage};
 use super::tell;
 use crate::{Cluster, Engine, Site};
 
@@ -33,6 +33,10 @@ pub fn check_data(cluster: &Cluster, acknowledged: &[String]) {
     assert!(!cluster.list("conflicts list").is_empty(), "no writes collided");
 }
 
+pub fn check_archive(cluster: &Cluster) {
+    assert!(!cluster.agreed_rows("select * from archive order by id").is_empty());
+}
+
 /// The leader keeps roles from a node that failed often for up to ten minutes. Restarting all
 /// nodes makes it forget that, and finds any that has ended by itself.
 pub fn check_roles_return(stage: &Stage) {
@@ -41,7 +45,8 @@ pub fn check_roles_return(stage: &Stage) {
     cluster.kill();
     cluster.start();
     for Site { name, .. } in &cluster.sites {
-        cluster.await_holder(name, name);
+        let is_founder = FOUNDERS.contains(&name.as_str());
+        cluster.await_holder(name, if is_founder { name } else { stage.guests.home });
     }
     stage.await_whole();
     cluster.kill();

@@ -4,10 +4,10 @@ use std::fs;
 
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
+use toklat_chaos_tests::caller::{ask, connect};
 use toklat_chaos_tests::eventually;
 use toklat_protocol::{ALPN, Clock, Frame, Origin};
 
-use crate::caller::{ask, connect};
 use crate::drill::{Drill, TWO_FILES, running};
 
 fn admin(request: &str) -> Frame {
@@ -56,10 +56,10 @@ async fn a_removed_node_is_refused() {
 async fn peers_need_a_protocol_version_in_common() {
     let cluster = running(TWO_FILES, &[]);
     let future: &[u8] = b"toklat/999";
-    let refusal = connect(&cluster, "node-b", &[future]).await;
+    let refusal = connect(&cluster, Some("node-b"), &[future]).await;
     let refusal = refusal.expect_err("there is no common version").to_string();
     assert!(refusal.contains("protocol"), "{refusal}");
-    connect(&cluster, "node-b", &[future, ALPN[0]]).await.expect("one is common");
+    connect(&cluster, Some("node-b"), &[future, ALPN[0]]).await.expect("one is common");
 }
 
 #[test]

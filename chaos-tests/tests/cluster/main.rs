@@ -6,7 +6,6 @@
 mod story;
 
 mod authority;
-mod caller;
 mod checks;
 mod configuration;
 mod disks;
@@ -16,4 +15,5 @@ mod members;
 mod quorum;
 mod refusals;
 mod relay;
+mod sites;
 mod takeover;

@@ -1,62 +1,17 @@
 //! Callers that a node must turn away, while it goes on serving the others.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::Arc;
 
-use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, TransportConfig};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use toklat_chaos_tests::{Cluster, Engine, Outcome, PATIENCE, eventually, toklat};
+use quinn::Connection;
+use toklat_chaos_tests::caller::{connect, exchange, with_length};
+use toklat_chaos_tests::{Cluster, Engine, Outcome, eventually, toklat};
 use toklat_protocol::{ALPN, Frame, MAX_FRAME_BYTES};
 
 use crate::story::{NOTES, Story, two_sites};
 
 fn cluster() -> Cluster {
     two_sites([Engine::Sqlite; 3], NOTES)
-}
-
-/// Calls node a, showing the certificate of `holder` if there is one.
-async fn connect(cluster: &Cluster, holder: Option<&str>) -> Result<Connection, ConnectionError> {
-    let file = |stem: &str, end| cluster.folder().join(format!("tls/{stem}.{end}"));
-    let certificate = |stem| CertificateDer::from_pem_file(file(stem, "crt")).expect("a PEM file");
-    let mut authority = rustls::RootCertStore::empty();
-    authority.add(certificate("ca")).expect("a CA's certificate");
-    #[expect(deprecated, reason = "it is the provider that nodes use")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = rustls::ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .expect("ring has TLS 1.3")
-        .with_root_certificates(authority);
-    let mut tls = match holder {
-        Some(holder) => {
-            let key = PrivateKeyDer::from_pem_file(file(holder, "key")).expect("a PEM file");
-            tls.with_client_auth_cert(vec![certificate(holder)], key).expect("a matching key")
-        }
-        None => tls.with_no_client_auth(),
-    };
-    tls.alpn_protocols = vec![ALPN[0].to_vec()];
-    let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).expect("TLS 1.3")));
-    let mut transport = TransportConfig::default();
-    transport.keep_alive_interval(Some(std::time::Duration::from_millis(200)));
-    config.transport_config(Arc::new(transport));
-    let endpoint = Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).expect("a UDP socket");
-    endpoint.connect_with(config, cluster.node("a").peer, "a-node.toklat").expect("valid").await
-}
-
-fn with_length(frame: &[u8]) -> Vec<u8> {
-    [&(frame.len() as u32).to_be_bytes(), frame].concat()
-}
-
-/// Sends `bytes` on a new stream, and returns all that comes back.
-async fn exchange(connection: &Connection, bytes: &[u8]) -> Option<String> {
-    let (mut sender, mut receiver) = connection.open_bi().await.ok()?;
-    sender.write_all(bytes).await.ok()?;
-    sender.finish().ok()?;
-    let answer = tokio::time::timeout(PATIENCE, receiver.read_to_end(MAX_FRAME_BYTES)).await;
-    Some(String::from_utf8_lossy(&answer.expect("an answer or a refusal").ok()?).into_owned())
 }
 
 async fn status(connection: &Connection) -> Option<String> {
@@ -66,7 +21,7 @@ async fn status(connection: &Connection) -> Option<String> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_bad_frame_closes_its_own_connection_only() {
     let cluster = cluster();
-    let bystander = connect(&cluster, Some("operator")).await.expect("an operator is let in");
+    let bystander = connect(&cluster, Some("operator"), ALPN).await.expect("an operator is let in");
     let cases = [
         ((MAX_FRAME_BYTES as u32 + 1).to_be_bytes().to_vec(), "a frame of over"),
         (u32::MAX.to_be_bytes().to_vec(), "a frame of over"),
@@ -76,7 +31,7 @@ async fn a_bad_frame_closes_its_own_connection_only() {
         (with_length(&[2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]), "corrupt"),
     ];
     for (bytes, reason) in &cases {
-        let connection = connect(&cluster, Some("node-b")).await.expect("a node is let in");
+        let connection = connect(&cluster, Some("node-b"), ALPN).await.expect("a node is let in");
         assert_eq!(exchange(&connection, bytes).await, None);
         let ending = connection.close_reason().expect("it is closed").to_string();
         assert!(ending.contains(reason), "{bytes:?} ended with: {ending}");
@@ -95,7 +50,7 @@ async fn a_bad_frame_closes_its_own_connection_only() {
 async fn a_caller_without_a_certificate_gets_no_answer() {
     let cluster = cluster();
     // In TLS 1.3 a client's handshake can end before the server has judged it.
-    if let Ok(connection) = connect(&cluster, None).await {
+    if let Ok(connection) = connect(&cluster, None, ALPN).await {
         assert_eq!(status(&connection).await, None);
     }
     await_refusal(&cluster);

@@ -91,6 +91,10 @@ impl Plan {
         Cluster::parse(&self.cluster.to_toml(), "the new configuration").map_err(|clash| {
             format!("site {name} must be drained before another takes its place; remove it first\n{clash}")
         })?;
+        if life.state != LifeState::Leaving {
+            // The operator's file no longer has the site, to resume it by.
+            self.paused.retain(|target| !target.sites().contains(&name.as_str()));
+        }
         self.set_state(life.origin(), LifeState::Leaving);
         Ok(())
     }

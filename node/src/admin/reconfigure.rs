@@ -80,6 +80,7 @@ async fn await_transitions(
         unfinished.retain(|transition| is_concerned(&transition.site));
         let patience = |transition: &Transition| match transition.step {
             TransitionStep::Copying => COPY_PATIENCE,
+            _ if transition.is_stopped => CAPTURE_TIMEOUT,
             _ => SETTLING_TIMEOUT,
         };
         if unfinished.iter().all(|transition| start.elapsed() >= patience(transition)) {
