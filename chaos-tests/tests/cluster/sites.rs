@@ -3,7 +3,7 @@
 use toklat_chaos_tests::{Cluster, Engine, Site, eventually};
 
 use crate::drill::{Drill, THREE_FILES, TWO_FILES, planned, running, stocked};
-use crate::story::{LineUp, sites, started};
+use crate::story::{LineUp, Story, sites, started};
 
 fn remove(cluster: &mut Cluster, site: &str) -> Site {
     cluster.remove_site_from_file(site);
@@ -132,9 +132,9 @@ fn a_removed_sites_parked_transaction_can_be_retried_but_not_undone() {
     let users = "create table t (id int primary key, login text unique)";
     let mut cluster = started(sites(TWO_FILES, users), "");
     cluster
-        .play("cut\na: insert into t values (1, 'kim')\nb: insert into t values (2, 'kim')\nstart");
+        .tell("cut\na: insert into t values (1, 'kim')\nb: insert into t values (2, 'kim')\nstart");
     let _removed = remove(&mut cluster, "b");
-    cluster.play("toklat config apply --yes\ncut\nstart");
+    cluster.tell("toklat config apply --yes\ncut\nstart");
     let id = cluster.list("errors list")[0]["id"].as_str().expect("an id").to_owned();
     cluster.play(&format!(
         "exit 0 errors show {id} => kim

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use toklat_cluster_config::{Cluster, Site};
-use toklat_control::{Command, LifeState, Plan};
+use toklat_control::{Command, Life, LifeState, Plan};
 use toklat_protocol::{Clock, Origin};
 
 use super::api::{AdminError, Lost, Request, Settling, SiteRequest, Transition, TransitionStep};
@@ -124,7 +124,9 @@ async fn refuse_stranding(
         loop {
             let ends =
                 next.nodes.iter().map(|n| timeout_at(deadline, ask(node, &n.name, &request)));
-            if join_all(ends).await.into_iter().flatten().flatten().max() >= Some(last_change) {
+            let furthest = join_all(ends).await.into_iter().flatten().flatten().max();
+            let is_needed = node.control.plan().life_of(life).is_some_and(Life::has_trail);
+            if furthest >= Some(last_change) || !is_needed {
                 break;
             } else if Instant::now() >= deadline {
                 return Err(AdminError::Failed(format!(
