@@ -73,7 +73,7 @@ pub struct Census {
     pub round: u64,
     /// By node, the last change that it has on disk.
     pub held: BTreeMap<String, Clock>,
-    /// Nodes that were away while the site was drained, so cannot hold more than its holder.
+    /// Nodes that cannot hold more than the site's holder, as they were away while it was drained.
     pub excused: BTreeSet<String>,
 }
 
@@ -104,6 +104,8 @@ pub struct Leftover {
     pub site: Site,
     /// The node that does it.
     pub node: String,
+    /// If not, what Toklat has in the database may be an earlier life's, or another site's.
+    pub had_joined: bool,
 }
 
 impl Life {

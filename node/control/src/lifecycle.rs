@@ -42,11 +42,11 @@ impl Plan {
             match (wanted.site(&life.site), &life.state) {
                 (Some(_), LifeState::Leaving) => self.set_state(life.origin(), LifeState::Live),
                 (Some(_), _) => {}
-                (None, _) if lost.contains(&life.site) => {
-                    self.close(life.origin(), Census::default())
-                }
                 (None, LifeState::Copying { .. } | LifeState::Adopting { .. }) => {
-                    self.leave_behind(life.origin(), entry, Census::default());
+                    self.cancel(life.origin(), entry, lost.contains(&life.site));
+                }
+                (None, _) if lost.contains(&life.site) => {
+                    self.close(life.origin(), Census::default());
                 }
                 (None, _) => self.keep_for_draining(life, entry)?,
             }
@@ -69,6 +69,16 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// A site has no trail until it has joined, so only its holder is waited for, to stop copying.
+    fn cancel(&mut self, life: Origin, site: &Site, is_lost: bool) {
+        if is_lost {
+            return self.set_state(life, LifeState::Ended { end: Clock::ZERO });
+        }
+        let nodes = self.cluster.nodes.iter().map(|node| node.name.clone());
+        let excused = nodes.filter(|node| self.holder(&site.name) != Some(node)).collect();
+        self.leave_behind(life, site, Census { excused, ..Census::default() });
     }
 
     fn keep_for_draining(&mut self, life: &Life, entry: &Site) -> Result<(), String> {
@@ -169,7 +179,8 @@ impl Plan {
     /// Closes a life whose database can still be reached.
     fn leave_behind(&mut self, life: Origin, site: &Site, census: Census) {
         let node = self.holder(&site.name).unwrap_or(&site.node).to_owned();
-        self.leftovers.push(Leftover { life, site: site.clone(), node });
+        let had_joined = self.is_leaving(&site.name);
+        self.leftovers.push(Leftover { life, site: site.clone(), node, had_joined });
         self.cluster.sites.retain(|other| other.name != site.name);
         self.close(life, census);
     }

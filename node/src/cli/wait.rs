@@ -30,8 +30,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
-    let sites = &config.cluster.sites;
-    let parked = with_client(config, async |c| until_applied(c, sites, args.timeout).await).await?;
+    let (sites, deadline) = (&config.cluster.sites, Instant::now() + args.timeout);
+    let waiting = async |client: &mut Client| {
+        let lives = settled_lives(client, sites, deadline).await?;
+        until_spread(client, &lives, deadline).await
+    };
+    let parked = with_client(config, waiting).await?;
     say!("All sites are up to date; {parked} parked.");
     let advice = "see `toklat errors list`";
     match parked {
@@ -47,20 +51,46 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Waits until no site is joining or leaving, and what all have committed so far has reached each
-/// of them. Returns how many transactions are parked there. The cluster must know `sites`.
+/// Waits until what `sites` have committed so far has reached each of them.
 pub async fn until_applied(
     client: &mut Client,
     sites: &[Site],
     timeout: Duration,
-) -> Result<u64, Failure> {
+) -> Result<(), Failure> {
     let deadline = Instant::now() + timeout;
-    let lives =
-        persist("the cluster's sites", deadline, async || settled_lives(client).await).await?;
-    if let Some(site) = sites.iter().find(|site| lives.iter().all(|life| life.site != site.name)) {
-        let advice = "add it with `toklat config apply`";
-        return Err(Failure::Usage(format!("the cluster has no site \"{}\"; {advice}", site.name)));
+    let mut lives = settled_lives(client, sites, deadline).await?;
+    lives.retain(|life| sites.iter().any(|site| site.name == life.site));
+    until_spread(client, &lives, deadline).await.map(drop)
+}
+
+/// All lives, once no site is joining or leaving. The cluster must have heard of `sites`.
+async fn settled_lives(
+    client: &mut Client,
+    sites: &[Site],
+    deadline: Instant,
+) -> Result<Vec<Life>, Failure> {
+    let ask = async || {
+        let transitions: Vec<Transition> = client.call(&Request::Transitions).await?;
+        match transitions.into_iter().find(|it| it.step != TransitionStep::Uninstalling) {
+            Some(unfinished) => Err(AdminError::Unavailable(unfinished.detail)),
+            None => client.call::<Vec<Life>>(&Request::Lives).await,
+        }
+    };
+    let lives = persist("the cluster", deadline, ask).await?;
+    match sites.iter().find(|site| lives.iter().all(|life| life.site != site.name)) {
+        Some(Site { name, .. }) => Err(Failure::Usage(format!(
+            "the cluster has no site \"{name}\"; add it with `toklat config apply`"
+        ))),
+        None => Ok(lives),
     }
+}
+
+/// Returns how many transactions are parked.
+async fn until_spread(
+    client: &mut Client,
+    lives: &[Life],
+    deadline: Instant,
+) -> Result<u64, Failure> {
     let mut changes = Vec::new();
     for life in lives.iter().filter(|life| life.has_trail()) {
         let captured = async || client.at_site(&life.site, SiteRequest::AwaitCaptured).await;
@@ -77,14 +107,6 @@ pub async fn until_applied(
         parked += persist(&format!("apply at site {site}"), deadline, applied).await?;
     }
     Ok(parked)
-}
-
-async fn settled_lives(client: &mut Client) -> Result<Vec<Life>, AdminError> {
-    let transitions: Vec<Transition> = client.call(&Request::Transitions).await?;
-    match transitions.into_iter().find(|it| it.step != TransitionStep::Uninstalling) {
-        Some(unfinished) => Err(AdminError::Unavailable(unfinished.detail)),
-        None => client.call(&Request::Lives).await,
-    }
 }
 
 async fn persist<T>(

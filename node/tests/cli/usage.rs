@@ -45,7 +45,7 @@ fn with_no_node_running_the_answer_is_no() {
     let folder = Folder::with_sites();
     folder.run("certs", 0);
     assert_eq!(folder.run("errors list", 1).err.matches("no node answers").count(), 1);
-    assert_has(&folder.run("wait --timeout 200ms", 1).err, &["waiting for capture at site east"]);
+    assert_has(&folder.run("wait --timeout 200ms", 1).err, &["timed out waiting for the cluster"]);
     assert_has(&folder.run("trail dump --node n1", 1).err, &["has not run on this host"]);
 }
 

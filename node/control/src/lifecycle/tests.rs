@@ -67,6 +67,18 @@ fn a_site_is_drained_closed_and_uninstalled_before_it_can_return() {
 }
 
 #[test]
+fn a_cancelled_copy_waits_for_its_holder_only_and_a_lost_one_for_nobody() {
+    let copying = Plan::first(&file(3, &format!("{WEST}copy_from = 'east'")));
+    let cancelled = report(apply(&copying, file(3, ""), &[]).unwrap(), 0, &[("n1", 0)]);
+    assert!(matches!(state(&cancelled, 0), LifeState::Closing(_)));
+    assert!(!cancelled.leftovers[0].had_joined);
+    let lost = apply(&copying, file(3, ""), &["west"]).unwrap();
+    for plan in [report(cancelled, 0, &[("n2", 0)]), lost] {
+        assert_eq!(state(&plan, 0), &LifeState::Ended { end: Clock::ZERO });
+    }
+}
+
+#[test]
 fn a_trail_ends_once_every_member_holds_the_highest_report() {
     let plan = report(with_west_lost(), 0, &[("n1", 5), ("n2", 9), ("n3", 9)]);
     assert!(plan.is_being_removed("west") && plan.leftovers.is_empty());

@@ -62,7 +62,7 @@ async fn impossible_configurations_change_nothing() {
     invalid.sites[0].node = "n9".into();
     for (based_on, cluster, words) in [
         (0, file(&["n2", "n3"]), "is at version 1"),
-        (1, renamed, "would remain"),
+        (1, renamed, "before another takes its place"),
         (1, invalid, "no node named"),
         (1, file(&["n1", "n2"]), "have no majority"),
         (1, file(&["n4"]), "(none) have no majority"),

@@ -122,7 +122,7 @@ impl Story<'_> {
     /// Among the first `count` sites.
     async fn catch_up(&mut self, count: usize) -> Result<(), Failure> {
         let sites = &self.stage.config.cluster.sites[..count];
-        wait::until_applied(self.client, sites, PATIENCE).await.map(drop)
+        wait::until_applied(self.client, sites, PATIENCE).await
     }
 
     async fn set_partition(&mut self, paused: bool) -> Result<(), Failure> {
