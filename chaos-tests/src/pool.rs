@@ -28,6 +28,11 @@ impl Lease {
         Lease::new(server, false)
     }
 
+    /// For a server that has the database already.
+    pub fn restored(server: Postgres) -> Lease {
+        Lease { server: Some(server), is_pooled: false }
+    }
+
     fn new(server: Postgres, is_pooled: bool) -> Lease {
         server.create_database(DATABASE);
         Lease { server: Some(server), is_pooled }

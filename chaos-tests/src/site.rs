@@ -55,6 +55,11 @@ impl Site {
         Site::leasing(name, Lease::private(server))
     }
 
+    /// For a server that was restored from a backup of another site's.
+    pub fn restored(name: &str, server: Postgres) -> Site {
+        Site::leasing(name, Lease::restored(server))
+    }
+
     fn leasing(name: &str, lease: Lease) -> Site {
         let url = lease.server().url(DATABASE);
         Site { name: name.into(), url, database: Database::Postgres(lease) }

@@ -4,6 +4,7 @@ mod admin;
 mod apply;
 mod capture;
 pub mod cli;
+mod copy;
 mod daemon;
 mod failure;
 mod net;

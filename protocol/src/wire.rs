@@ -1,7 +1,7 @@
 //! What travels on a QUIC stream. Each frame is led by its length (four bytes, big-endian).
 //!
-//! The side that opens a stream says what it is for: `Subscribe`, or a request in `Admin` or
-//! `Control` frames. A `Route` before that has the stream passed on to another node.
+//! The side that opens a stream says what it is for: `Subscribe`, or a request in `Admin`,
+//! `Control` or `Copy` frames. A `Route` before that has the stream passed on to another node.
 
 use std::collections::BTreeMap;
 
@@ -38,6 +38,8 @@ pub enum Frame {
     Admin(Bytes),
     /// The same for a message about membership, configuration and assignments.
     Control(Bytes),
+    /// A piece of a message between a new site's node and its donor's. An empty one ends it.
+    Copy(Bytes),
     /// The rest of this stream is between these two nodes, which have no connection of their own.
     Route {
         from: String,
@@ -53,6 +55,7 @@ const REFUSAL: u8 = 4;
 const ADMIN: u8 = 5;
 const CONTROL: u8 = 6;
 const ROUTE: u8 = 7;
+const COPY: u8 = 8;
 
 impl Frame {
     /// Without the length.
@@ -71,6 +74,7 @@ impl Frame {
             Frame::Refusal(reason) => out = [&[REFUSAL], reason.as_bytes()].concat(),
             Frame::Chunk(chunk) => out = [&[CHUNK], &chunk.as_bytes()[..]].concat(),
             Frame::Admin(piece) => out = [&[ADMIN], &piece[..]].concat(),
+            Frame::Copy(piece) => out = [&[COPY], &piece[..]].concat(),
             Frame::Control(piece) => out = [&[CONTROL], &piece[..]].concat(),
         }
         out.into()
@@ -94,6 +98,7 @@ impl Frame {
             REFUSAL => Frame::Refusal(String::from_utf8_lossy(input.0).into_owned()),
             CHUNK => Frame::Chunk(Chunk::parse(bytes.slice(1..))?),
             ADMIN => Frame::Admin(bytes.slice(1..)),
+            COPY => Frame::Copy(bytes.slice(1..)),
             CONTROL => Frame::Control(bytes.slice(1..)),
             _ => return Err(DecodeError::Malformed("frame")),
         })

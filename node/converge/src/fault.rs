@@ -74,7 +74,7 @@ impl Fault {
         }
     }
 
-    pub(crate) fn trail_shrank() -> Fault {
+    pub fn trail_shrank() -> Fault {
         Fault::Unavailable("a trail was cut back while it was read; it is being fetched".to_owned())
     }
 

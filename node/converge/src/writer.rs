@@ -44,7 +44,7 @@ pub type BaseId = [u8; 16];
 pub struct Mark(pub u64);
 
 /// A row of the error queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ParkedRow {
     pub stamp: Stamp,
     pub error: String,

@@ -15,6 +15,7 @@ use toklat_protocol::{Clock, Origin};
 use toklat_site::Finding;
 
 use crate::apply::as_of::AsOfRequest;
+use crate::copy::CopyStatus;
 
 /// Each names its answer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -241,6 +242,8 @@ pub struct SiteStatus {
     pub parked: Option<u64>,
     /// What is not replicated, or may have been missed.
     pub findings: Vec<Finding>,
+    /// The copy that fills it, or has filled it since its roles last moved.
+    pub copy: Option<CopyStatus>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use toklat_protocol::Stamp;
 use as_of::holder::Served;
 use retries::Retries;
 use spill::SpillDir;
-use trail_reader::TrailReader;
+pub use trail_reader::TrailReader;
 
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::daemon::role::Role;

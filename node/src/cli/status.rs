@@ -9,6 +9,7 @@ use super::output::{self, counted, escaped, indented, say, table, word};
 use super::remote::with_client;
 use crate::admin::api::{NodeStatus, Request, RoleStatus, SiteStatus, Status};
 use crate::admin::client::Client;
+use crate::copy::CopyPhase;
 use crate::failure::Failure;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -71,6 +72,13 @@ fn show(status: &Status, json: bool) {
         });
         say!("\n{}", table(&["LINK", "STATE", "LAG"], rows));
     }
+    let copies = status.sites.iter().filter_map(|site| Some((&site.name, site.copy.as_ref()?)));
+    let copies = copies.filter(|(_, copy)| copy.phase != CopyPhase::Done);
+    let rows: Vec<_> =
+        copies.map(|(to, copy)| vec![format!("{} -> {to}", copy.from), copy.to_string()]).collect();
+    if !rows.is_empty() {
+        say!("\n{}", table(&["COPY", "PROGRESS"], rows));
+    }
     let notes: Vec<String> = notes(status).iter().map(|note| escaped(note)).collect();
     if !notes.is_empty() {
         say!("\nNotes\n{}", indented(&notes.join("\n")));
@@ -116,7 +124,7 @@ fn notes(status: &Status) -> Vec<String> {
         notes.extend(node.problems.iter().map(|problem| format!("node {}: {problem}", node.name)));
     }
     notes.extend(status.transitions.iter().map(|transition| transition.detail.clone()));
-    for SiteStatus { name, capture, apply, parked, findings, .. } in &status.sites {
+    for SiteStatus { name, capture, apply, parked, findings, copy, .. } in &status.sites {
         let transition = status.transitions.iter().rfind(|transition| transition.site == *name);
         let is_news = |detail: &&String| transition.is_none_or(|it| !it.detail.contains(*detail));
         for (role, RoleStatus { detail, .. }) in [("capture", capture), ("apply", apply)] {
@@ -126,7 +134,8 @@ fn notes(status: &Status) -> Vec<String> {
             let parked = counted(*parked, "transaction");
             notes.push(format!("site {name}: {parked} parked; see `toklat errors list`"));
         }
-        notes.extend(findings.iter().map(|f| format!("site {name}: {}: {f}", word(f.severity))));
+        let findings = findings.iter().chain(copy.iter().flat_map(|copy| &copy.findings));
+        notes.extend(findings.map(|f| format!("site {name}: {}: {f}", word(f.severity))));
     }
     for link in &status.links {
         notes.extend(link.detail.iter().map(|d| format!("link {} -> {}: {d}", link.from, link.to)));

@@ -15,6 +15,7 @@ use super::HeldTrail;
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::apply::Errand;
 use crate::apply::as_of::holder::Desk;
+use crate::copy::CopyStatus;
 
 const MOST_WAITING_ERRANDS: usize = 16;
 
@@ -56,6 +57,8 @@ pub struct Health {
     pub superseded_by: Option<u64>,
     /// Capture must not add to this node's trails.
     pub is_over_limit: bool,
+    /// The copy that fills the site, or has filled it since its roles came here.
+    pub copy: Option<CopyStatus>,
     pub capture: RoleStatus,
     pub apply: RoleStatus,
 }
@@ -90,6 +93,7 @@ impl HeldSite {
                 config_version: 0,
                 superseded_by: None,
                 is_over_limit: false,
+                copy: None,
                 capture: starting.clone(),
                 apply: starting,
             }),

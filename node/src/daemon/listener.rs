@@ -9,7 +9,7 @@ use toklat_protocol::Frame;
 
 use super::Node;
 use crate::net::{Channel, Endpoint, FrameReceiver, FrameSender, Holder, LinkError, accept_stream};
-use crate::{admin, propagation};
+use crate::{admin, copy, propagation};
 
 const FIRST_FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -95,6 +95,7 @@ async fn serve_stream(
             let answer = |request| node.control.handle(peer, request);
             Channel::Control.serve(stream, first, answer).await
         }
+        (Frame::Copy(first), Holder::Node(_)) => copy::serve(node, stream, first).await,
         (Frame::Admin(first), _) => {
             let answer = |request| admin::server::handle(node, &caller, request);
             Channel::Admin.serve(stream, first, answer).await

@@ -20,6 +20,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("toklat_applied_changes_total", "LCRs applied"),
     ("toklat_apply_commits_total", "Database transactions that apply committed"),
     ("toklat_apply_contentions_total", "Batches rolled back because the application held locks"),
+    ("toklat_copied_rows_total", "Rows that a copy has loaded into a new site"),
     ("toklat_conflicts_total", "Conflicts written to the conflict log"),
     ("toklat_merges_total", "Conflicts that delta settled with nothing lost"),
     ("toklat_refused_connections_total", "Connections refused for their certificate or version"),
@@ -36,6 +37,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("toklat_trail_bytes", "Size of this node's copy of a site's trail"),
     ("toklat_trail_limit_bytes", "The size of all its trails at which a node stops capture"),
     ("toklat_short_of_copies", "1 while fewer than trail_copies nodes take the site's changes"),
+    ("toklat_copy_progress_ratio", "The share of its donor's rows that a new site has"),
     ("toklat_findings", "Problems that `toklat check` would print for the site"),
     ("toklat_has_quorum", "1 while this node knows of a leader that has a quorum"),
     ("toklat_is_leader", "1 on the node that leads the cluster"),
@@ -100,6 +102,9 @@ fn measure_site(node: &Node, site: &HeldSite) {
     }
     gauge!("toklat_short_of_copies", "site" => name())
         .set(u8::from(site.is_short_of_copies.load(Ordering::Relaxed)));
+    if let Some(copy) = &health.copy {
+        gauge!("toklat_copy_progress_ratio", "site" => name()).set(copy.share());
+    }
     if let Some(applied) = site.applied.borrow().clone() {
         gauge!("toklat_parked_transactions", "site" => name()).set(applied.parked as f64);
         gauge!("toklat_history_keys", "site" => name()).set(applied.history_keys as f64);

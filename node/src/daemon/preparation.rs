@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toklat_converge::Fault;
-use toklat_site::{Finding, Severity};
+use toklat_site::Severity;
 
 use super::role::Backoff;
 use super::{HeldSite, Node};
 use crate::admin::api::{RoleState, RoleStatus};
-use crate::sites;
+use crate::{copy, sites};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -48,10 +48,11 @@ pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     }
 }
 
-async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
-    let plan = node.control.plan();
+async fn prepare(node: &Arc<Node>, site: &HeldSite) -> Result<(), Fault> {
     let database = site.database()?;
     take_over(site).await?;
+    copy::join(node, site).await?;
+    let plan = node.control.plan();
     let (survey, catalog) = sites::examine(database, &plan.cluster).await?;
     // Capture leaves no trail empty, and it may be about to begin.
     let was_set_up =
@@ -59,8 +60,7 @@ async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
     if was_set_up && !survey.is_set_up {
         return Err(Fault::not_set_up());
     }
-    let blockers = survey.findings.iter().filter(|finding| finding.severity == Severity::Blocker);
-    let blockers: Vec<String> = blockers.map(Finding::to_string).collect();
+    let verdict = sites::refuse(&survey.findings);
     site.health.send_modify(|health| {
         for finding in survey.findings.iter().filter(|new| !health.findings.contains(new)) {
             match finding.severity {
@@ -71,13 +71,12 @@ async fn prepare(node: &Node, site: &HeldSite) -> Result<(), Fault> {
         health.server = Some(survey.server);
         health.findings = survey.findings;
     });
-    if !blockers.is_empty() {
-        return Err(Fault::Stopped(blockers.join("\n")));
-    }
+    verdict?;
     database.prepare(&catalog).await?;
     if site.health.borrow().config_version == 0 {
         // Only a site that is set up can store the epoch.
         take_over(site).await?;
+        copy::open_to_applications(node, site).await?;
     }
     site.health.send_modify(|health| health.config_version = plan.config_version);
     Ok(())

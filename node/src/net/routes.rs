@@ -41,11 +41,8 @@ impl Routes {
         // Moved on beforehand, since a call that hangs is dropped and never reports back.
         let turn = self.set_detour(to, |turn| turn.wrapping_add(1));
         let Some(first_hop) = self.detour(cluster, to, turn) else { return Err(problem) };
-        let (from, hops_left) = (self.own_name.clone(), most_hops(cluster));
         let call = async {
-            let mut stream = open_stream(&first_hop).await?;
-            stream.0.send(&Frame::Route { from, to: to.to_owned(), hops_left }).await?;
-            channel.call(stream, request).await
+            channel.call(self.open_through(&first_hop, cluster, to).await?, request).await
         };
         let answer = call.await.map_err(|error| match cluster.are_linked(&self.own_name, to) {
             true => problem,
@@ -53,6 +50,34 @@ impl Routes {
         })?;
         self.set_detour(to, |_| turn);
         Ok(answer)
+    }
+
+    /// A stream for a request with many answers. Each call that finds no direct connection tries
+    /// the next detour.
+    pub async fn open(
+        &self,
+        cluster: &Cluster,
+        to: &str,
+    ) -> Result<(FrameSender, FrameReceiver), LinkError> {
+        let problem = match self.peers.connection(to) {
+            Ok(direct) => return open_stream(&direct).await,
+            Err(problem) => problem,
+        };
+        let turn = self.set_detour(to, |turn| turn.wrapping_add(1));
+        let first_hop = self.detour(cluster, to, turn).ok_or(LinkError::Broken(problem))?;
+        self.open_through(&first_hop, cluster, to).await
+    }
+
+    async fn open_through(
+        &self,
+        first_hop: &Connection,
+        cluster: &Cluster,
+        to: &str,
+    ) -> Result<(FrameSender, FrameReceiver), LinkError> {
+        let (from, hops_left) = (self.own_name.clone(), most_hops(cluster));
+        let mut stream = open_stream(first_hop).await?;
+        stream.0.send(&Frame::Route { from, to: to.to_owned(), hops_left }).await?;
+        Ok(stream)
     }
 
     /// Returns the turn from before.

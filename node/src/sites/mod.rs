@@ -9,7 +9,7 @@ use toklat_cluster_config::{Cluster, Location, SiteUrl};
 use toklat_converge::Fault;
 use toklat_postgres::PostgresSite;
 use toklat_protocol::{Catalog, TableName};
-use toklat_site::{Site, SiteName, Survey};
+use toklat_site::{Description, Finding, Severity, Site, SiteName, Survey};
 use toklat_sqlite::SqliteSite;
 
 /// Expands the URL, but does not connect. `dir` is the folder of the configuration file.
@@ -38,4 +38,17 @@ pub async fn examine(site: &dyn Site, cluster: &Cluster) -> Result<(Survey, Cata
     let catalog = catalog::derive(cluster, &survey.tables, &mut survey.findings);
     survey.findings.sort_by_key(|finding| finding.severity);
     Ok((survey, catalog))
+}
+
+/// Describes the tables that a site replicates.
+pub async fn describe(site: &dyn Site, cluster: &Cluster) -> Result<Description, Fault> {
+    let (_, catalog) = examine(site, cluster).await?;
+    site.describe(&Vec::from_iter(catalog.tables.into_keys())).await
+}
+
+/// Fails with those of the findings that are blockers.
+pub fn refuse(findings: &[Finding]) -> Result<(), Fault> {
+    let blockers = findings.iter().filter(|finding| finding.severity == Severity::Blocker);
+    let blockers: Vec<String> = blockers.map(Finding::to_string).collect();
+    if blockers.is_empty() { Ok(()) } else { Err(Fault::Stopped(blockers.join("\n"))) }
 }

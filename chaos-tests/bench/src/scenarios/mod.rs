@@ -1,6 +1,7 @@
 //! The list of scenarios.
 
 mod catch_up;
+mod copy;
 mod live;
 mod size;
 mod sqlite;
@@ -38,6 +39,8 @@ pub enum Scenario {
     Backlog,
     /// One of three sites misses 1 and 10 million changes
     Away,
+    /// A new site gets 5 million rows
+    Copy,
 }
 
 impl Scenario {
@@ -57,6 +60,7 @@ impl Scenario {
             Scenario::Giant => size::giant(plan),
             Scenario::Backlog => size::backlog(plan),
             Scenario::Away => size::away(plan),
+            Scenario::Copy => copy::copy(plan),
         }
     }
 }

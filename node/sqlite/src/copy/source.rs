@@ -9,36 +9,45 @@ use toklat_site::{BATCH_BYTES, Batch, BatchSink, Piece, Source, Transfer};
 
 use super::{columns_named, matching, table_named};
 use crate::database::{Connection, Database, PATIENCE};
-use crate::failure::{Failure, Result, stopped};
+use crate::failure::{Failure, Result};
 use crate::schema::Schema;
 use crate::sql::{commas, quoted};
 use crate::values::read_row;
 use crate::{changes, layout, writer};
 
 pub(super) struct SqliteSource {
-    reader: Connection,
+    /// Or why the snapshot could not be kept open.
+    reader: Result<Connection, Fault>,
     schema: Arc<Schema>,
+    records: Snapshot,
     end: LogPosition,
 }
 
 impl SqliteSource {
     pub fn open(database: &Database) -> Result<SqliteSource> {
         let ((reader, _), writer) = (layout::connect(database)?, database.connect()?);
-        if reader.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal" {
-            return Err(stopped(format!(
-                "{} is not in WAL mode, so reading it would hold up its applications' writes. \
-                 Fix: run PRAGMA journal_mode = WAL on it",
-                database.path.display()
-            )));
-        }
-        // Capture ends a group at a marker. This one follows the snapshot with nothing between.
-        let last = writer.write(PATIENCE, |writer| {
+        let source = writer.write(PATIENCE, |writer| {
+            let mode: String = reader.query_row("PRAGMA journal_mode", [], |row| row.get(0))?;
             reader.run("BEGIN", [])?;
-            let last = changes::last_number(&reader)?;
-            changes::log_marker(writer, &Marker::Heartbeat { announce: Clock::ZERO }).map(|()| last)
+            let end = LogPosition(changes::last_number(&reader)? + 1);
+            let (schema, records) = (database.schema(&reader)?, writer::records(&reader)?);
+            // Capture ends a group at a marker. This one follows the snapshot with nothing between.
+            changes::log_marker(writer, &Marker::Heartbeat { announce: Clock::ZERO })?;
+            let reader = Some(reader).filter(|_| mode == "wal").ok_or_else(|| {
+                Fault::Stopped(format!(
+                    "{} is not in WAL mode, so reading it would hold up its applications' writes. \
+                     Fix: run PRAGMA journal_mode = WAL on it",
+                    database.path.display()
+                ))
+            });
+            Ok(SqliteSource { reader, schema, records, end })
         })?;
         database.news.notify_one();
-        Ok(SqliteSource { schema: database.schema(&reader)?, reader, end: LogPosition(last + 1) })
+        Ok(source)
+    }
+
+    fn reader(&self) -> Result<&Connection> {
+        self.reader.as_ref().map_err(|fault| Failure(fault.clone()))
     }
 
     async fn pass_on(
@@ -51,11 +60,11 @@ impl SqliteSource {
         let columns = columns_named(table, &transfer.columns)?;
         let condition = match piece {
             Piece::Range { .. } => "1".to_owned(),
-            Piece::Matching(matching) => matching::condition(&self.reader, table, matching)?,
+            Piece::Matching(matching) => matching::condition(self.reader()?, table, matching)?,
         };
         let list = commas(columns.iter().map(|column| quoted(&column.name)));
         let select = format!("SELECT {list} FROM main.{} WHERE {condition}", quoted(&table.name));
-        let mut statement = self.reader.prepare(&select)?;
+        let mut statement = self.reader()?.prepare(&select)?;
         let mut found = statement.query([])?;
         loop {
             let (mut bytes, mut rows) = (Vec::new(), 0);
@@ -84,12 +93,12 @@ impl Source for SqliteSource {
     }
 
     async fn records(&self) -> Result<Snapshot, Fault> {
-        Ok(writer::records(&self.reader)?)
+        Ok(self.records.clone())
     }
 
     async fn split(&self, table: &TableName) -> Result<(Vec<Piece<'static>>, u64), Fault> {
         let rows =
-            self.reader.number(&format!("SELECT count(*) FROM {}", quoted(&table.name)), [])?;
+            self.reader()?.number(&format!("SELECT count(*) FROM {}", quoted(&table.name)), [])?;
         Ok((vec![Piece::Range { start: 0, end: None }], rows))
     }
 

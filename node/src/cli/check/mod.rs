@@ -18,7 +18,7 @@ use super::output::{self, counted, escaped, indented, say, word};
 use super::{certs, names};
 use crate::failure::Failure;
 use crate::net::Credentials;
-use crate::sites;
+use crate::{copy, sites};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -94,7 +94,7 @@ pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
 async fn check_site(config: &ConfigFile, site: &Site, plan: bool) -> (Report, Option<SiteTables>) {
     let mut report = Report { site: Some(site.name.clone()), ..Report::default() };
     match examine(config, site, plan, &mut report).await {
-        Ok(tables) => (report, Some(tables)),
+        Ok(tables) => (report, tables),
         Err(fault) => {
             let fix = format!("see to the database at {}, or correct the site's url", site.url);
             report
@@ -110,13 +110,21 @@ async fn examine(
     site: &Site,
     plan: bool,
     report: &mut Report,
-) -> Result<SiteTables, Fault> {
+) -> Result<Option<SiteTables>, Fault> {
     let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
     let database = sites::open(name, &site.url, &config.dir)?;
     let (survey, catalog) = sites::examine(&*database, &config.cluster).await?;
     report.server = Some(survey.server);
     report.tables = survey.tables.iter().map(|table| table.name.to_string()).collect();
     report.findings = survey.findings;
+    if let Some(preview) = copy::preview(config, site).await? {
+        // A backup is set up as another site until it joins, which the survey would object to.
+        report.findings.retain(|_| !preview.is_restored);
+        report.findings.extend(preview.findings);
+        report.findings.sort_by_key(|finding| finding.severity);
+        report.tables = preview.tables;
+        return Ok(None);
+    }
     if plan {
         report.plan = Some(database.plan(&catalog).await?);
     }
@@ -129,7 +137,7 @@ async fn examine(
     };
     database.survey(&note).await?;
     let existing = existing.into_inner();
-    Ok(SiteTables { site: site.name.clone(), replicated: survey.tables, catalog, existing })
+    Ok(Some(SiteTables { site: site.name.clone(), replicated: survey.tables, catalog, existing }))
 }
 
 fn missing_credentials(config: &ConfigFile) -> Option<Finding> {

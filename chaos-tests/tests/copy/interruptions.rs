@@ -1,0 +1,140 @@
+//! Whatever cuts a copy short, the next attempt goes on from what the new site records.
+
+use toklat_chaos_tests::Engine::{Postgres, Sqlite};
+use toklat_chaos_tests::{Cluster, Session, Site, eventually};
+
+use crate::bank;
+
+/// A new site whose `accounts` take no row while the returned session lives. That table is the
+/// largest, so it comes last.
+fn gated_site() -> (Site, Session) {
+    let site = Site::new("c", Postgres);
+    site.sql(
+        "create function gate() returns bool language sql
+             as 'select pg_advisory_xact_lock_shared(7) is not null';
+         create table accounts (id int primary key check (id < 15000 or gate()), balance int, note text)",
+    );
+    let gate = close_gate(&site);
+    (site, gate)
+}
+
+fn close_gate(site: &Site) -> Session {
+    let gate = Session::open(&site.url).expect("the site is up");
+    gate.execute("select pg_advisory_lock(7)").expect("the lock is free");
+    gate
+}
+
+/// Waits for a server process at the gate that is none of `earlier`.
+fn await_gate(cluster: &Cluster, earlier: &mut Vec<String>) {
+    let waiting =
+        || cluster.site("c").rows("select pid from pg_locks where objid = 7 and not granted");
+    let is_new = |pids: &Vec<String>| pids.iter().any(|pid| !earlier.contains(pid));
+    let pids = eventually("the copy to reach the gate", waiting, is_new);
+    earlier.extend(pids);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn a_copy_shows_its_progress_and_outlives_both_nodes_and_a_move() {
+    let mut cluster = bank::cluster(vec![bank::site("a", Postgres), bank::site("b", Sqlite)], "");
+    let ((site, gate), mut waiters) = (gated_site(), Vec::new());
+    let transactions = bank::write_during(&bank::writers(&cluster), || {
+        cluster.add_site(site, "n", "copy_from = 'a'\ncapture_on = ['n', 'b']");
+        cluster.begin_apply("");
+        await_gate(&cluster, &mut waiters);
+        let copy = || cluster.status_of("c")["copy"].clone();
+        let copy = eventually("some rows", copy, |copy| copy["seconds_left"].is_u64());
+        assert!(copy["rows"].as_u64() < copy["total_rows"].as_u64(), "{copy}");
+        cluster.run("status").says("a -> c").says("rows, ").says("s left");
+        let share = cluster.node("n").metric("toklat_copy_progress_ratio", &[("site", "c")]);
+        assert!(share.is_some_and(|share| share > 0.0 && share < 1.0), "{share:?}");
+        cluster.run("wait --timeout 1").exits(1);
+        for write in ["insert into tags values ('early', 9)", "delete from accounts"] {
+            let refusal = cluster.site("c").try_sql(write).unwrap_err();
+            assert!(refusal.contains("still copying"), "{refusal}");
+        }
+
+        cluster.node("n").kill();
+        cluster.await_holder("c", "b");
+        await_gate(&cluster, &mut waiters);
+        cluster.node("n").start();
+        cluster.node("a").kill();
+        drop(gate);
+        bank::await_joined(&cluster);
+        cluster.node("a").start();
+    });
+    bank::assert_books(&cluster, transactions);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn a_copy_outlives_both_databases() {
+    let mut cluster = bank::cluster(vec![bank::site("a", Postgres)], "");
+    let ((site, _gate), mut waiters) = (gated_site(), Vec::new());
+    bank::add(&mut cluster, site);
+    await_gate(&cluster, &mut waiters);
+    let transactions = bank::write_during(&bank::writers(&cluster)[..1], || ());
+    cluster.site("a").sql("truncate tags; insert into tags values ('only', 1)");
+    for site in &cluster.sites {
+        site.server().crash();
+    }
+    for site in &cluster.sites {
+        site.server().restart();
+    }
+    bank::await_joined(&cluster);
+    bank::assert_books(&cluster, transactions);
+    assert_eq!(cluster.site("c").rows("select name from tags"), ["only"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn tables_that_were_complete_get_only_what_has_changed_since() {
+    let donor = bank::site("a", Postgres);
+    donor.sql(
+        "create function checked(n int) returns int immutable language plpgsql
+             as 'begin return n; end';
+         create index by_checked on tags (checked(place))",
+    );
+    let mut cluster = bank::cluster(vec![donor], "");
+    let site = Site::new("c", Postgres);
+    site.sql(
+        "create function checked(n int) returns int immutable language plpgsql
+             as 'begin raise ''not yet''; end'",
+    );
+    bank::add(&mut cluster, site);
+    bank::await_refusal(&cluster, "c", "cannot create index public.by_checked");
+    cluster.node("n").kill();
+    let transactions = bank::write_during(&bank::writers(&cluster)[..1], || ());
+    cluster
+        .site("a")
+        .sql("delete from events where site = 'y'; update tags set name = upper(name)");
+    cluster.site("c").sql("drop function checked");
+    cluster.node("n").start();
+    bank::await_joined(&cluster);
+    bank::assert_books(&cluster, transactions);
+    assert!(bank::copied_rows(&cluster) <= 2 * transactions + 4);
+}
+
+#[test]
+fn nodes_are_killed_at_each_step_of_a_copy_between_files() {
+    let mut cluster = bank::cluster(vec![bank::site("a", Sqlite), bank::site("b", Sqlite)], "");
+    let steps = [
+        ("n", "select 1 from sqlite_master where name = '_toklat_copy'"),
+        ("a", "select 1 from sqlite_master where name = 'tags'"),
+        ("n", "select 1 from accounts limit 1"),
+        ("n", "select 1 from sqlite_master where name = '_toklat_site'"),
+    ];
+    let transactions = bank::write_during(&bank::writers(&cluster), || {
+        cluster.node("n").kill();
+        bank::add(&mut cluster, Site::new("c", Sqlite));
+        cluster.node("n").start();
+        let watcher = Session::open(&cluster.site("c").url).expect("the file is there");
+        for (victim, sign) in steps {
+            eventually(sign, || watcher.rows(sign).unwrap_or_default(), |rows| !rows.is_empty());
+            cluster.node(victim).kill();
+            cluster.node(victim).start();
+        }
+        bank::await_joined(&cluster);
+    });
+    bank::assert_books(&cluster, transactions);
+}

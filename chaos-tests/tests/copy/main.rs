@@ -1,0 +1,8 @@
+//! `copy_from` from end to end: real nodes and databases, while applications write.
+
+mod backups;
+mod bank;
+mod interruptions;
+mod joining;
+mod refusals;
+mod schemas;

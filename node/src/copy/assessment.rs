@@ -1,0 +1,176 @@
+//! What stands in the way of a copy, and what it leaves to the operator. Changes nothing.
+
+use std::collections::BTreeSet;
+
+use toklat_converge::Fault;
+use toklat_protocol::{Equality, TableName};
+use toklat_site::Severity::{Blocker, Warning};
+use toklat_site::{
+    Description, Destination, Dialect, Finding, Format, Site, Stage, TableDescription, Transfer,
+    missing_tables,
+};
+
+use super::messages::Order;
+use super::record::{Contents, Record};
+
+pub struct Assessment {
+    /// The donor's tables that the new site has.
+    pub present: Description,
+    /// Those that it lacks, with the partitioned tables above them.
+    pub missing: BTreeSet<TableName>,
+    pub findings: Vec<Finding>,
+}
+
+impl Assessment {
+    /// For a site whose rows are taken to equal the donor's.
+    pub fn of_equal(present: Description) -> Assessment {
+        Assessment { present, missing: BTreeSet::new(), findings: Vec::new() }
+    }
+}
+
+/// A new site's database and its entry in the configuration.
+pub struct Newcomer<'a> {
+    pub database: &'a dyn Site,
+    pub destination: &'a dyn Destination,
+    pub entry: &'a toklat_cluster_config::Site,
+}
+
+impl Newcomer<'_> {
+    pub fn may_replace(&self, table: &TableName) -> bool {
+        self.entry.may_replace_rows(&[(table.schema.as_deref(), &table.name)])
+    }
+
+    pub async fn describe(&self, donor: &Description) -> Result<Description, Fault> {
+        let names: Vec<TableName> = donor.tables.iter().map(|table| table.name.clone()).collect();
+        self.database.describe(&names).await
+    }
+
+    pub async fn assess(&self, donor: &Description, record: &Record) -> Result<Assessment, Fault> {
+        let wanted = self.destination.translate(donor)?;
+        let present = self.describe(donor).await?;
+        let missing = missing_tables(self.destination, &wanted).await?;
+        let mut findings = Vec::new();
+        for (theirs, translated) in donor.tables.iter().zip(&wanted.tables) {
+            let name = &theirs.name;
+            let is_made = missing.contains(name) || record.made.contains(name);
+            let ours = present.table(name);
+            findings.extend(theirs.losses_in(ours.unwrap_or(translated)));
+            match ours {
+                _ if is_made => {
+                    findings.extend(untranslated(theirs, donor.dialect, wanted.dialect))
+                }
+                Some(ours) => findings.extend(other_key(theirs, ours)),
+                None => findings.push(Finding::of_table(
+                    Blocker,
+                    name,
+                    "something of this name is here that cannot be replicated",
+                    "drop it, so that the copy creates the table",
+                )),
+            }
+        }
+        findings.extend(self.rows_in_the_way(&present, record).await?);
+        if !missing.is_empty() || !record.made.is_empty() {
+            findings.extend(omitted(donor));
+        }
+        findings.extend(shared_sequences(&wanted));
+        findings.extend(record.is_from_backup.then(unseen_writes));
+        findings.sort_by_key(|finding| finding.severity);
+        Ok(Assessment { present, missing, findings })
+    }
+
+    pub async fn rows_in_the_way(
+        &self,
+        present: &Description,
+        record: &Record,
+    ) -> Result<Vec<Finding>, Fault> {
+        let mut findings = Vec::new();
+        for TableDescription { name, .. } in &present.tables {
+            let is_ours = record.tables.contains_key(name) || self.may_replace(name);
+            if !is_ours && self.destination.holds_rows(name).await? {
+                let fix = format!(
+                    "empty it, or have its rows deleted by listing \"{name}\" under `replace_rows` \
+                     of site {}",
+                    self.entry.name
+                );
+                findings.push(Finding::of_table(Blocker, name, "it holds rows already", fix));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// What to ask the donor for, once all tables exist.
+    pub async fn orders(&self, donor: &Description, record: &Record) -> Result<Vec<Order>, Fault> {
+        let (present, mut orders) = (self.describe(donor).await?, Vec::new());
+        for theirs in &donor.tables {
+            let ours = present.table(&theirs.name).filter(|_| present.dialect == donor.dialect);
+            let is_alike = theirs.columns.iter().all(|column| {
+                let there = ours.and_then(|ours| ours.column(&column.name));
+                there.is_some_and(|there| there.stored_as == column.stored_as)
+            });
+            let format = theirs.columns.iter().map(|column| column.format).min();
+            let transfer = Transfer {
+                table: theirs.name.clone(),
+                columns: theirs.columns.iter().map(|column| column.name.clone()).collect(),
+                key: theirs.key.iter().map(|key| key.name.clone()).collect(),
+                format: format.filter(|_| is_alike).unwrap_or(Format::Values),
+            };
+            let since = match record.tables.get(&theirs.name) {
+                Some(Contents::Restored(clock)) if !self.may_replace(&theirs.name) => Some(*clock),
+                Some(Contents::Copied(clock)) => Some(*clock),
+                _ => None,
+            };
+            // Both sites must take the same rows for the touched ones.
+            let has_same_key = ours.is_some_and(|ours| ours.key == theirs.key);
+            let is_exact = theirs.key.iter().all(|key| key.equality == Equality::Exact);
+            let can_be_mended = since.is_some()
+                && is_alike
+                && (has_same_key || is_exact)
+                && self.destination.holds_rows(&theirs.name).await?;
+            orders.push(Order { transfer, since: since.filter(|_| can_be_mended) });
+        }
+        Ok(orders)
+    }
+}
+
+fn other_key(theirs: &TableDescription, ours: &TableDescription) -> Option<Finding> {
+    let [there, here] = [theirs, ours].map(|table| {
+        let names: BTreeSet<&str> = table.key.iter().map(|key| &*key.name).collect();
+        Vec::from_iter(names).join(", ")
+    });
+    let problem = format!("its key is ({there}) at the donor and ({here}) here");
+    let fix = "give it the donor's key, or drop it so that the copy creates it";
+    (there != here).then(|| Finding::of_table(Blocker, &theirs.name, problem, fix))
+}
+
+fn untranslated(table: &TableDescription, from: Dialect, to: Dialect) -> Option<Finding> {
+    let loose =
+        table.key.iter().filter(|key| key.equality != Equality::Exact && to == Dialect::Postgres);
+    let loose = loose.map(|key| format!("how key column {} is compared", key.name));
+    let lost: Vec<String> = table.untranslatable.iter().cloned().chain(loose).collect();
+    let problem = format!("not carried over to the other engine: {}", lost.join(", "));
+    let fix = "create the table beforehand, as the application needs it";
+    (from != to && !lost.is_empty()).then(|| Finding::of_table(Warning, &table.name, problem, fix))
+}
+
+fn omitted(donor: &Description) -> Option<Finding> {
+    let problem = format!("not copied from the donor: {}", donor.omitted.join(", "));
+    let fix = "create what the application needs of these at the new site";
+    (!donor.omitted.is_empty()).then(|| Finding::of_site(Warning, problem, fix))
+}
+
+fn shared_sequences(wanted: &Description) -> Option<Finding> {
+    let has_some = wanted.definitions.iter().any(|definition| definition.stage == Stage::Counters);
+    let problem = "counters and sequences go on from the donor's values, so both sites would hand \
+                   out the same numbers";
+    let fix = "give the new site numbers of its own before applications insert there";
+    has_some.then(|| Finding::of_site(Warning, problem, fix))
+}
+
+fn unseen_writes() -> Finding {
+    Finding::of_site(
+        Warning,
+        "the database is a restored backup, so only rows that the cluster has changed since are \
+         copied; whatever was written to it after the restore is not sent, and may be replaced",
+        "keep applications away from it until it has joined, and then run `toklat verify`",
+    )
+}
