@@ -51,7 +51,7 @@ fn a_physical_backup_joins() {
         server.promote();
         let slot = server.standby_slot();
         let release = format!("select pg_drop_replication_slot('{slot}')");
-        eventually("the backup's slot to go", || original.try_sql(&release), Result::is_ok);
+        eventually("the backup's slot to go", || original.try_sql(&release).err(), Option::is_none);
         Site::restored("c", server)
     });
 }

@@ -61,6 +61,7 @@ insert into sales (day, region, total, buyer)
 
 create table animals (name text primary key, legs int check (legs >= 0));
 create table birds (wings float4 default 2) inherits (animals);
+alter table birds alter legs set not null;
 insert into animals values ('cat', 4);
 insert into birds values ('owl', 2, 'NaN');
 

@@ -30,6 +30,7 @@ WITH schemas AS (
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
     WHERE attnum > 0 AND NOT attisdropped AND attrelid IN (SELECT oid FROM pg_class
         WHERE relkind IN ('r', 'p', 'c') AND relnamespace IN (SELECT oid FROM schemas))
+        AND (attislocal OR attidentity <> '' OR attrelid IN (SELECT oid FROM tables WHERE relpartbound IS NOT NULL))
     GROUP BY attrelid
 ), objects (class, id, what, role, relation, also_needs, is_done, sql) AS (
     SELECT 'pg_namespace'::regclass, oid, '', 'shared', 0::oid, NULL::oid,
@@ -101,18 +102,24 @@ WITH schemas AS (
     -- A partition is made by itself and then attached, which keeps the order of its columns.
     UNION ALL SELECT 'pg_class', oid, '', 'table', oid, NULL, format('to_regclass(%L) IS NOT NULL', name),
         concat_ws(' ', 'CREATE', CASE relpersistence WHEN 'u' THEN 'UNLOGGED' END, 'TABLE', name,
-            format('(%s)', list), CASE relkind WHEN 'p' THEN 'PARTITION BY ' || pg_get_partkeydef(oid) END,
+            format('(%s)', list),
+            (SELECT 'INHERITS (' || string_agg(inhparent::regclass::text, ', ' ORDER BY inhseqno) || ')'
+                FROM pg_inherits WHERE inhrelid = oid AND relpartbound IS NULL),
+            CASE relkind WHEN 'p' THEN 'PARTITION BY ' || pg_get_partkeydef(oid) END,
             (SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
                 FROM pg_options_to_table(reloptions)))
     FROM tables LEFT JOIN column_lists ON attrelid = oid
 
-    UNION ALL SELECT 'pg_class', oid, format('parent %s of ', inhseqno), 'detail', oid, NULL,
-        format('EXISTS (SELECT FROM pg_inherits WHERE inhrelid = %L::regclass AND inhparent = %L::regclass)',
-            name, inhparent::regclass),
-        CASE WHEN relpartbound IS NULL THEN format('ALTER TABLE %s INHERIT %s', name, inhparent::regclass)
-        ELSE format('ALTER TABLE %s ATTACH PARTITION %s %s', inhparent::regclass, name,
-            pg_get_expr(relpartbound, oid)) END
-    FROM tables JOIN pg_inherits ON inhrelid = oid
+    UNION ALL SELECT 'pg_class', oid, 'the bounds of ', 'detail', oid, NULL,
+        format('EXISTS (SELECT FROM pg_inherits WHERE inhrelid = %L::regclass)', name),
+        format('ALTER TABLE %s ATTACH PARTITION %s %s', inhparent::regclass, name, pg_get_expr(relpartbound, oid))
+    FROM tables JOIN pg_inherits ON inhrelid = oid WHERE relpartbound IS NOT NULL
+
+    UNION ALL SELECT 'pg_class', oid, format('NOT NULL on column %I of ', attname), 'detail', oid, NULL,
+        format('(SELECT attnotnull FROM pg_attribute WHERE attrelid = %L::regclass AND attname = %L)', name, attname),
+        format('ALTER TABLE %s ALTER %I SET NOT NULL', name, attname)
+    FROM tables JOIN pg_attribute ON attrelid = oid
+    WHERE attnum > 0 AND attnotnull AND NOT attislocal AND relpartbound IS NULL
 
     UNION ALL SELECT 'pg_attrdef', d.oid, '', 'detail', adrelid, NULL, 'false',
         format('ALTER TABLE ONLY %s ALTER %I SET DEFAULT %s', name, attname, pg_get_expr(adbin, adrelid))
