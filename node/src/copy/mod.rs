@@ -17,3 +17,4 @@ pub use join::{join, open_to_applications};
 pub use link::serve;
 pub use preview::preview;
 pub use progress::{CopyPhase, CopyStatus};
+pub use record::Standing;

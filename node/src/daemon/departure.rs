@@ -10,12 +10,13 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use toklat_control::{Command, Leftover, Life};
 use toklat_converge::Fault;
-use toklat_site::Site;
+use toklat_site::{Site, SiteName};
 
 use super::role::{self, Backoff};
 use super::{HeldSite, Node, host};
 use crate::admin::{await_captured, status};
 use crate::capture::copied_through;
+use crate::copy::Standing;
 
 /// After this long, the site is drained again, of what it has committed meanwhile.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);
@@ -101,24 +102,32 @@ pub async fn keep_uninstalling(node: Arc<Node>) {
 
 async fn uninstall(node: &Node, leftover: &Leftover) -> Result<(), String> {
     let database = host::open_entry(node, &leftover.site, None).map_err(|it| it.to_string())?;
-    let name = leftover.site.name.clone();
-    let work = move || role::block_on(uninstall_if_ours(&*database, &name));
+    let cluster = node.control.plan().cluster.name.clone();
+    let (name, had_joined) =
+        (SiteName { cluster, site: leftover.site.name.clone() }, leftover.had_joined);
+    let work = move || role::block_on(uninstall_if_ours(&*database, &name, had_joined));
     let done = tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?;
     done.map_err(|fault| fault.to_string())?;
     let uninstalled = Command::Uninstalled { life: leftover.life };
     node.control.submit(uninstalled).await.map(drop).map_err(|error| error.to_string())
 }
 
-/// The URL of a site that never joined may lead to another site's database.
-async fn uninstall_if_ours(database: &dyn Site, site: &str) -> Result<(), Fault> {
-    if database.plan_uninstall().await?.statements.is_empty() {
-        return Ok(());
-    }
-    match database.session().await.map(drop) {
-        Ok(()) => database.uninstall().await,
-        Err(fault @ (Fault::Unavailable(_) | Fault::Contention)) => Err(fault),
-        Err(fault) => {
-            tracing::warn!(site, "the removed site's database is left as it is: {fault}");
+/// The URL of a site that never joined may lead to another site's database, or to one that an
+/// earlier life has left unsent changes in.
+async fn uninstall_if_ours(
+    database: &dyn Site,
+    name: &SiteName,
+    had_joined: bool,
+) -> Result<(), Fault> {
+    let occupancy = database.destination().await?.occupancy().await?;
+    match Standing::of(&occupancy, name) {
+        Ok(Standing::Free(_)) => database.uninstall().await,
+        Ok(Standing::Joined) if had_joined => database.uninstall().await,
+        _ => {
+            tracing::warn!(
+                site = name.site,
+                "the removed site's database is not its own, and stays as it is"
+            );
             Ok(())
         }
     }
