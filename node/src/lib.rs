@@ -10,3 +10,4 @@ mod failure;
 mod net;
 mod propagation;
 mod sites;
+mod verify;

@@ -17,3 +17,4 @@ mod pgbench;
 mod rows;
 mod soak;
 mod trails;
+mod verify;

@@ -1,5 +1,6 @@
 //! PostgreSQL 14 to 18 as a site: captured by logical decoding, written with set-based SQL.
 
+mod compare;
 mod connect;
 mod copy;
 mod fault;
@@ -16,6 +17,7 @@ mod writer;
 use async_trait::async_trait;
 use toklat_converge::{Fault, Writer};
 use toklat_protocol::{Catalog, Checkpoint, Origin};
+use toklat_site::compare::Reader;
 use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
 
 use crate::connect::Connector;
@@ -79,6 +81,10 @@ impl Site for PostgresSite {
 
     async fn session(&self) -> Result<Box<dyn Session>, Fault> {
         Ok(Box::new(PostgresSession::open(&self.connector, &self.name, "session").await?))
+    }
+
+    async fn reader(&self) -> Result<Box<dyn Reader>, Fault> {
+        Ok(Box::new(compare::PostgresReader::open(&self.connector).await?))
     }
 
     async fn plan_uninstall(&self) -> Result<Removal, Fault> {

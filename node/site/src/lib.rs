@@ -3,6 +3,7 @@
 //! A site's roles run on threads of their own, so the futures here need not be `Send`, and an
 //! engine whose library blocks may simply block.
 
+pub mod compare;
 mod copy;
 mod creation;
 mod schema;
@@ -67,6 +68,8 @@ pub trait Site: Copyable + Send + Sync {
     async fn writer(&self) -> Result<Box<dyn Writer>, Fault>;
 
     async fn session(&self) -> Result<Box<dyn Session>, Fault>;
+
+    async fn reader(&self) -> Result<Box<dyn compare::Reader>, Fault>;
 
     /// What [`Site::uninstall`] would do. Changes nothing.
     async fn plan_uninstall(&self) -> Result<Removal, Fault>;

@@ -38,6 +38,10 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The fix of a [`Severity::Gap`] in one table.
+    pub const COMPARE_OR_COPY: &str = "run `toklat verify`, which clears this if the table is equal \
+        at all sites; `toklat copy TABLE --from SITE` makes it so";
+
     pub fn of_site(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Finding { severity, table: None, problem: problem.into(), fix: fix.into() }
     }

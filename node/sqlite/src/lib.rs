@@ -1,6 +1,7 @@
 //! SQLite sites. Triggers copy each change into a change table, which is the site's log.
 
 mod changes;
+mod compare;
 mod copy;
 mod database;
 mod failure;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use toklat_converge::{Fault, Writer};
 use toklat_protocol::{Catalog, Checkpoint, Origin};
+use toklat_site::compare::Reader;
 use toklat_site::{Log, Removal, Session, Site, SiteName, Survey, TableFilter};
 
 use crate::database::Database;
@@ -79,6 +81,10 @@ impl Site for SqliteSite {
 
     async fn session(&self) -> Result<Box<dyn Session>, Fault> {
         Ok(Box::new(session::SqliteSession::open(self.0.clone())?))
+    }
+
+    async fn reader(&self) -> Result<Box<dyn Reader>, Fault> {
+        Ok(Box::new(compare::SqliteReader::open(&self.0)?))
     }
 
     async fn plan_uninstall(&self) -> Result<Removal, Fault> {

@@ -8,7 +8,6 @@ use crate::failure::Result;
 use crate::layout::Owner;
 use crate::schema::Schema;
 use crate::seal;
-use crate::sql::literal;
 use crate::table::Table;
 
 pub(crate) fn survey(database: &Database, is_wanted: TableFilter<'_>) -> Result<Survey> {
@@ -75,11 +74,7 @@ fn gaps(connection: &Connection) -> Result<Vec<Finding>> {
             Severity::Gap,
             &TableName::in_default_schema(&table),
             format!("writes before {found_at} UTC may not have been captured: {cause}"),
-            format!(
-                "compare the table with the other sites and mend what differs, then run \
-                 DELETE FROM _toklat_gaps WHERE table_name = {}",
-                literal(&table)
-            ),
+            Finding::COMPARE_OR_COPY,
         ))
     })
 }

@@ -16,6 +16,7 @@ use toklat_site::Finding;
 
 use crate::apply::as_of::AsOfRequest;
 use crate::copy::CopyStatus;
+use crate::verify::api::{Ask, Record, VerifyRequest};
 
 /// Each names its answer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,6 +50,8 @@ pub enum Request {
     Recover { keep: Vec<String> },
     /// `()` if the node can use the site's database, else the reason as an error.
     TrySite { node: String, site: String },
+    /// Comparisons of sites.
+    Verify(VerifyRequest),
     /// Answered by the node that runs the site's roles.
     AtSite { site: String, request: SiteRequest },
 }
@@ -76,6 +79,11 @@ pub enum SiteRequest {
     /// `Option<Clock>`: about when the site's first change after this clock was made.
     FirstChangeAfter {
         clock: Clock,
+    },
+    /// The site's part in the comparison `run`.
+    Compare {
+        run: u64,
+        ask: Ask,
     },
     /// `Vec<ConflictEntry>`, the newest first.
     Conflicts {
@@ -207,6 +215,7 @@ pub struct Status {
     pub sites: Vec<SiteStatus>,
     pub links: Vec<LinkStatus>,
     pub transitions: Vec<Transition>,
+    pub verify: Record,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 pub mod api;
 pub mod client;
-mod cluster_requests;
+pub mod cluster_requests;
 mod error_queue;
 mod reconfigure;
 pub mod server;

@@ -14,6 +14,7 @@ use super::api::{AdminError, Request, SiteRequest, decode_answer};
 use super::{cluster_requests, reconfigure, site_requests, status, transitions, view};
 use crate::daemon::{HeldTrail, Node, try_site};
 use crate::net::{Channel, Holder};
+use crate::verify::{self, api::VerifyRequest};
 
 pub async fn handle(node: &Arc<Node>, caller: &Holder, request: Bytes) -> Bytes {
     let answer = match serde_json::from_slice(&request) {
@@ -38,6 +39,7 @@ fn may_ask(caller: &Holder, request: &Request) -> bool {
         }
         Request::AtSite { .. }
         | Request::NodeReport
+        | Request::Verify(VerifyRequest::Share(_))
         | Request::TrailEnd { .. }
         | Request::TrySite { .. } => true,
         _ => *caller == Holder::Operator,
@@ -86,6 +88,7 @@ async fn answer(node: &Arc<Node>, request: Request, may_forward: bool) -> Result
             cluster_requests::assign(node, site, name).await.map(json)
         }
         Request::Recover { keep } => Ok(json(node.control.recover(&keep).await?)),
+        Request::Verify(request) => verify::answer(node, request).await,
         Request::AtSite { site, request } => {
             let elsewhere = || {
                 AdminError::Unavailable(format!("node {} does not run site {site} now", node.name))

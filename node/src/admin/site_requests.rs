@@ -15,6 +15,7 @@ use super::{error_queue, status};
 use crate::apply::as_of;
 use crate::daemon::role::{self, Role};
 use crate::daemon::{Applied, HeldSite, Node};
+use crate::verify::station;
 
 /// How long a request waits before it says what it is waiting for.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -54,6 +55,7 @@ pub async fn answer(
         SiteRequest::PurgeConflicts { logged_before } => {
             in_session(site, async move |s| s.purge_conflicts(logged_before).await).await.map(json)
         }
+        SiteRequest::Compare { run, ask } => station::answer(node, site, run, ask).await,
         SiteRequest::Errors => error_queue::list(site).await.map(json),
         SiteRequest::Error { id } => error_queue::show(node, site, &id).await.map(json),
         SiteRequest::Retry { id } => error_queue::retry(node, site, id.as_ref()).await.map(json),

@@ -153,6 +153,7 @@ pub async fn of_cluster(node: &Arc<Node>) -> Status {
         sites: sites.collect(),
         links: join_all(links).await,
         transitions: transitions::describe(&plan, &answers),
+        verify: crate::verify::Record::of(node),
     }
 }
 

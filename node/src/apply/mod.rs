@@ -1,6 +1,5 @@
 //! The apply role: drives the [`Applier`], and supplies what it leaves out, which is time.
 
-#[allow(dead_code)]
 pub mod as_of;
 mod retries;
 mod spill;

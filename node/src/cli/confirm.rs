@@ -13,6 +13,10 @@ pub struct Consent {
 }
 
 impl Consent {
+    pub fn is_given(&self) -> bool {
+        self.yes
+    }
+
     /// Says what will happen, and succeeds if the operator agrees.
     pub fn obtain(&self, consequences: &str) -> Result<(), Failure> {
         if self.yes {

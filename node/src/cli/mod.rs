@@ -20,6 +20,7 @@ mod remote;
 mod status;
 mod trail;
 mod uninstall;
+mod verify;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -71,6 +72,10 @@ enum Command {
     Status(status::Args),
     /// Wait until all that is committed is applied or parked everywhere
     Wait(wait::Args),
+    /// Compare the sites while they take writes, and repair what differs
+    Verify(verify::Args),
+    /// Copy tables from one site to others while all take writes
+    Copy(verify::copy::Args),
     /// Hold a site's capture or apply, or a link
     Pause(pause::Args),
     /// Let what was paused go on
@@ -115,6 +120,8 @@ fn run(command: Command, path: &Path) -> Result<(), Failure> {
         Command::Node(args) => node::run(args, load(path)?),
         Command::Status(args) => block_on(status::run(args, &load(path)?)),
         Command::Wait(args) => block_on(wait::run(args, &load(path)?)),
+        Command::Verify(args) => block_on(verify::run(args, &load(path)?)),
+        Command::Copy(args) => block_on(verify::copy::run(args, &load(path)?)),
         Command::Pause(args) => block_on(pause::run(args, true, &load(path)?)),
         Command::Resume(args) => block_on(pause::run(args, false, &load(path)?)),
         Command::Config(args) => config::run(args, path),

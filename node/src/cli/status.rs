@@ -79,6 +79,10 @@ fn show(status: &Status, json: bool) {
     if !rows.is_empty() {
         say!("\n{}", table(&["COPY", "PROGRESS"], rows));
     }
+    if let Some(time) = status.verify.finished_at {
+        let verdict = if status.verify.is_equal() { "equal" } else { "not shown equal" };
+        say!("\nLast verified at {}: {verdict}", output::to_the_second(&time.to_string()));
+    }
     let notes: Vec<String> = notes(status).iter().map(|note| escaped(note)).collect();
     if !notes.is_empty() {
         say!("\nNotes\n{}", indented(&notes.join("\n")));
@@ -137,6 +141,7 @@ fn notes(status: &Status) -> Vec<String> {
         let findings = findings.iter().chain(copy.iter().flat_map(|copy| &copy.findings));
         notes.extend(findings.map(|f| format!("site {name}: {}: {f}", word(f.severity))));
     }
+    notes.extend(status.verify.notes());
     for link in &status.links {
         notes.extend(link.detail.iter().map(|d| format!("link {} -> {}: {d}", link.from, link.to)));
     }

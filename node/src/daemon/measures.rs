@@ -11,6 +11,7 @@ use super::role::Role;
 use super::{HeldSite, Node};
 use crate::admin::api::{LinkState, RoleState};
 use crate::admin::status;
+use crate::verify;
 
 const COUNTERS: &[(&str, &str)] = &[
     ("toklat_captured_changes_total", "LCRs read from the site's log"),
@@ -55,8 +56,9 @@ pub fn install_recorder() -> PrometheusHandle {
 pub fn render_state(node: &Node) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
-        GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
+        GAUGES.iter().chain(verify::GAUGES).for_each(|&(name, help)| describe_gauge!(name, help));
         measure_node(node);
+        verify::Record::of(node).measure();
         node.sites().iter().for_each(|site| measure_site(node, site));
     });
     recorder.handle().render()

@@ -51,6 +51,7 @@ pub struct Node {
     /// Where tasks that need several threads run.
     pub runtime: tokio::runtime::Handle,
     pub departures: departure::Obstacles,
+    pub verifier: crate::verify::Verifier,
     sites: Mutex<BTreeMap<String, Arc<HeldSite>>>,
     /// Entries that have left the file, whose passwords a removal still needs.
     former_entries: Mutex<BTreeMap<String, Site>>,
@@ -127,6 +128,7 @@ async fn serve(config: ConfigFile, name: &str) -> Result<(), Failure> {
     tokio::spawn(membership::watch_own_files(node.clone(), endpoint.clone(), credentials));
     tokio::spawn(retention::keep_purging(node.clone()));
     tokio::spawn(departure::keep_uninstalling(node.clone()));
+    tokio::spawn(crate::verify::keep_verifying(node.clone()));
     let stop = CancellationToken::new();
     let mut placement = tokio::spawn(placement::run(node.clone(), stop.clone()));
     tracing::info!(node = name, peer = own.peer, "started");
@@ -167,6 +169,7 @@ async fn assemble(
         trails: TrailStore::default(),
         runtime: tokio::runtime::Handle::current(),
         departures: Default::default(),
+        verifier: Default::default(),
         sites: Mutex::default(),
         former_entries: Mutex::default(),
     });

@@ -5,6 +5,7 @@ mod copy;
 mod live;
 mod size;
 mod sqlite;
+mod verify;
 mod wan;
 
 use crate::plan::Plan;
@@ -41,6 +42,8 @@ pub enum Scenario {
     Away,
     /// A new site gets 5 million rows
     Copy,
+    /// Finding three differences in 10 million rows, idle and under load
+    Verify,
 }
 
 impl Scenario {
@@ -61,6 +64,7 @@ impl Scenario {
             Scenario::Backlog => size::backlog(plan),
             Scenario::Away => size::away(plan),
             Scenario::Copy => copy::copy(plan),
+            Scenario::Verify => verify::verify(plan),
         }
     }
 }

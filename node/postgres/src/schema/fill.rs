@@ -80,7 +80,7 @@ fn schema(table: &Table, constants: &Constants) -> Result<TableSchema, Fault> {
     })
 }
 
-fn row_of(kind: Kind, output: Option<&str>) -> Result<Row, Fault> {
+pub(crate) fn row_of(kind: Kind, output: Option<&str>) -> Result<Row, Fault> {
     let mut row = Vec::new();
     match output {
         Some(text) => kind.encode(text.as_bytes(), &mut row)?,

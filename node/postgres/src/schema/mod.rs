@@ -6,7 +6,7 @@ mod relation;
 mod table;
 mod types;
 
-pub(crate) use fill::schemas;
+pub(crate) use fill::{row_of, schemas};
 pub(crate) use publication::{Publication, other_publications};
 pub(crate) use relation::{Relation, RelationKind, relations};
 pub(crate) use table::{COLUMN_SIGNATURE, Column, Table, describe};

@@ -62,11 +62,7 @@ async fn gaps(client: &Client) -> Result<Vec<Finding>, Fault> {
             "it already held rows when its capture began at {}, and those were not sent",
             row.get::<_, &str>(1)
         ),
-        fix: format!(
-            "compare it with the other sites and mend what differs, then \
-             DELETE FROM toklat.gaps WHERE table_name = {}",
-            sql::literal(row.get(0))
-        ),
+        fix: Finding::COMPARE_OR_COPY.to_owned(),
     };
     Ok(sql::rows(client, query).await?.into_iter().map(finding).collect())
 }

@@ -135,9 +135,9 @@ async fn tables_come_and_go() {
     let state = "SELECT relreplident FROM pg_class WHERE relname = 'c'; UPDATE c SET n = 2;
         SELECT tablename FROM pg_publication_tables WHERE tablename IN ('c', 'marker')";
     assert_eq!(database.sql(state), "d\nmarker");
-    let survey = database.survey().await;
-    for finding in survey.findings.iter().filter(|finding| finding.severity == Severity::Gap) {
-        database.sql(finding.fix.split_once("then ").unwrap().1);
+    let reader = database.site.reader().await.unwrap();
+    for table in reader.tables() {
+        reader.clear_gap(&table.name, table.gap.as_deref().unwrap_or_default()).await.unwrap();
     }
     assert_eq!(database.tables_with(Severity::Gap).await, [""; 0]);
 

@@ -1,0 +1,417 @@
+//! Reads suspects as of one clock at all sites, and reports or mends those that differ even then.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use toklat_converge::{Counted, Reading, Rebased, Rows};
+use toklat_protocol::{Row, Value};
+use toklat_site::compare::{Mend, Pace};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::api::{Event, Mends, TableReport};
+use super::descent::Outcome;
+use super::judge::{Judge, Transfer, Version, mend};
+use super::pass::Pass;
+use super::run::{Goal, Run};
+use super::station::Ask;
+use crate::admin::api::AdminError;
+use crate::apply::as_of::Moment;
+use crate::daemon::Node;
+
+/// Each site's history grows while a clock is held.
+const MOMENT_LIFE: Duration = Duration::from_secs(5);
+/// How many rows are read at once starts low, and follows their size.
+const FIRST_PORTION: usize = 128;
+const LARGEST_PORTION: usize = 4096;
+const PORTION_BYTES: usize = 2 << 20;
+/// A request can take twice this.
+const MOST_WRITTEN_BYTES: usize = 6 << 20;
+/// Rows that wait for others to get out of their way.
+const MOST_DEFERRED_ROWS: usize = 20_000;
+/// Each costs a transaction, so the search for the rows at fault is given up after this many.
+const MOST_REFUSALS: usize = 200;
+/// For one portion, during which the sites hold their watermarks.
+const PATIENCE: Duration = Duration::from_secs(120);
+const MOST_TRIES: usize = 4;
+/// Past this many differences, one that is found twice is counted twice.
+const MOST_REMEMBERED: usize = 1 << 19;
+
+/// One clock serves many rechecks, since taking it costs a round of heartbeats.
+#[derive(Default)]
+pub struct Moments(Option<(Weak<Moment>, AbortOnDropHandle<()>)>);
+
+impl Moments {
+    async fn current(&mut self, node: &Arc<Node>) -> Outcome<Arc<Moment>> {
+        if let Some(moment) = self.0.as_ref().and_then(|(moment, _)| moment.upgrade()) {
+            return Ok(moment);
+        }
+        let moment = Arc::new(Moment::take(node).await?);
+        tracing::debug!("rechecking rows as of {}", moment.clock());
+        let kept = moment.clone();
+        let keeper = tokio::spawn(async move {
+            tokio::time::sleep(MOMENT_LIFE).await;
+            drop(kept);
+        });
+        self.0 = Some((Arc::downgrade(&moment), AbortOnDropHandle::new(keeper)));
+        Ok(moment)
+    }
+
+    pub fn let_go(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// A key, as each site that listed it spells it.
+#[derive(Debug, Clone, Default)]
+struct Suspect(Vec<(usize, Row)>);
+
+impl Suspect {
+    fn listed_by(&self, site: usize) -> Option<&Row> {
+        self.0.iter().find(|(lister, _)| *lister == site).map(|(_, key)| key)
+    }
+
+    fn key(&self, site: usize) -> &Row {
+        self.listed_by(site).unwrap_or(&self.0[0].1)
+    }
+}
+
+/// A suspect that differs, with its version at each site.
+type Culprit = (Suspect, Vec<Version>);
+
+/// A row that is to be written at a site.
+struct Correction {
+    suspect: Suspect,
+    mend: Mend,
+    wanted: Counted,
+}
+
+pub struct Recheck<'a> {
+    pub run: &'a mut Run,
+    pub goal: &'a Goal,
+    pub pass: &'a Pass,
+    pub report: &'a mut TableReport,
+    pub portion: usize,
+    /// The table's pass over all sites.
+    whole: &'a Pass,
+    /// The differences that were counted in any pass, each with that pass's number of sites.
+    counted: &'a mut HashMap<u64, usize>,
+    pending: BTreeMap<Vec<u8>, Suspect>,
+    /// Those whose mends were refused, to be tried together.
+    deferred: BTreeMap<Vec<u8>, Suspect>,
+    deferred_bytes: usize,
+    refusals: usize,
+    pace: Pace,
+}
+
+impl<'a> Recheck<'a> {
+    pub fn new(
+        run: &'a mut Run,
+        goal: &'a Goal,
+        (whole, pass): (&'a Pass, &'a Pass),
+        report: &'a mut TableReport,
+        counted: &'a mut HashMap<u64, usize>,
+    ) -> Recheck<'a> {
+        Recheck {
+            pace: Pace::new(run.rate),
+            run,
+            goal,
+            pass,
+            report,
+            portion: FIRST_PORTION,
+            whole,
+            counted,
+            pending: BTreeMap::new(),
+            deferred: BTreeMap::new(),
+            deferred_bytes: 0,
+            refusals: 0,
+        }
+    }
+
+    /// Takes keys, each with the site that has it.
+    pub async fn add(&mut self, keys: Vec<(usize, Row)>) -> Outcome<()> {
+        if !keys.is_empty() && !self.run.can_recheck {
+            let problem = "rows may differ, and that can be decided only while all sites replicate";
+            return Err(AdminError::Unavailable(problem.to_owned()));
+        }
+        for (site, key) in keys {
+            self.pending.entry(self.pass.identity(&key)).or_default().0.push((site, key));
+        }
+        while self.pending.len() >= self.portion {
+            self.settle_portion().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(&mut self) -> Outcome<()> {
+        while !self.pending.is_empty() {
+            self.settle_portion().await?;
+        }
+        self.settle_deferred().await
+    }
+
+    async fn settle_portion(&mut self) -> Outcome<()> {
+        let (mut suspects, mut bytes) = (Vec::new(), 0);
+        while suspects.len() < self.portion
+            && bytes < PORTION_BYTES
+            && let Some((_, suspect)) = self.pending.pop_first()
+        {
+            bytes += suspect.key(0).as_bytes().len();
+            suspects.push(suspect);
+        }
+        self.pace.spend(suspects.len() as u64).await;
+        self.settle(suspects, false).await?;
+        if self.deferred.len() >= MOST_DEFERRED_ROWS || self.deferred_bytes >= 2 * PORTION_BYTES {
+            self.settle_deferred().await?;
+        }
+        Ok(())
+    }
+
+    async fn settle_deferred(&mut self) -> Outcome<()> {
+        self.deferred_bytes = 0;
+        let suspects = std::mem::take(&mut self.deferred).into_values().collect();
+        self.settle(suspects, true).await
+    }
+
+    /// Takes a later clock for what cannot be told as of this one.
+    async fn settle(&mut self, mut suspects: Vec<Suspect>, is_last_try: bool) -> Outcome<()> {
+        let mut obstacle = AdminError::Unavailable("rows without a key keep changing".to_owned());
+        for _ in 0..MOST_TRIES {
+            if suspects.is_empty() {
+                break;
+            }
+            let settled = timeout(PATIENCE, self.settle_once(&suspects, is_last_try)).await;
+            let stuck = "its rows stay locked by other transactions, or a site is far behind";
+            match settled.map_err(|_| AdminError::Unavailable(stuck.to_owned()))? {
+                Ok(unsure) => suspects = unsure,
+                Err(error @ AdminError::Unavailable(_)) => obstacle = error,
+                Err(error) => return Err(error),
+            }
+            if !suspects.is_empty() {
+                self.run.moments.let_go();
+            }
+        }
+        if suspects.is_empty() { Ok(()) } else { Err(obstacle) }
+    }
+
+    /// Returns the suspects that are still open.
+    async fn settle_once(
+        &mut self,
+        suspects: &[Suspect],
+        is_last_try: bool,
+    ) -> Outcome<Vec<Suspect>> {
+        let moment = self.run.moments.current(&self.run.node).await?;
+        let (mut unsure, mut culprits) = (Vec::new(), Vec::new());
+        let mut judge = Judge { pass: self.pass, stored: HashMap::new() };
+        for (suspect, versions) in suspects.iter().zip(self.read(&moment, suspects).await?) {
+            match versions {
+                Some(versions) if !judge.differs(&versions) => {}
+                Some(versions) => culprits.push((suspect.clone(), versions)),
+                None => unsure.push(suspect.clone()),
+            }
+        }
+        judge.stored = self.ask_databases(&judge, &culprits).await?;
+        culprits.retain(|(_, versions)| judge.differs(versions));
+        let mut corrections: Vec<Vec<Correction>> = Vec::new();
+        corrections.resize_with(self.pass.sites.len(), Vec::new);
+        for culprit in &culprits {
+            let is_news = !is_last_try && self.count(&judge, culprit);
+            if is_news || matches!(self.goal, Goal::Mend(_)) {
+                self.correct(&judge, culprit, &mut corrections);
+            }
+        }
+        for (site, corrections) in self.pass.sites.iter().zip(corrections) {
+            match self.goal {
+                _ if corrections.is_empty() => {}
+                Goal::Mend(_) => self.write(&moment, site, &corrections, is_last_try).await?,
+                _ => self.plan(site, corrections).await?,
+            }
+        }
+        Ok(unsure)
+    }
+
+    fn rows(&self, rows: Vec<Counted>) -> Rows {
+        let selection = self.pass.selection();
+        Rows { table: selection.table.clone(), columns: selection.columns.clone(), rows }
+    }
+
+    /// Per suspect, its version at each site, unless a site cannot tell.
+    async fn read(
+        &mut self,
+        moment: &Moment,
+        suspects: &[Suspect],
+    ) -> Outcome<Vec<Option<Vec<Version>>>> {
+        let selection = self.pass.selection();
+        let widened = |key: &Row| {
+            let values = key.values().chain(std::iter::repeat(Value::Null));
+            Counted { row: values.take(selection.columns.len()).collect(), copies: 0 }
+        };
+        let asked = |at| self.rows(suspects.iter().map(|it| widened(it.key(at))).collect());
+        let reads: Vec<_> = self
+            .pass
+            .sites
+            .iter()
+            .enumerate()
+            .map(|(at, site)| moment.read(site, asked(at)))
+            .collect();
+        let (mut found, mut bytes) = (vec![Some(Vec::new()); suspects.len()], 1);
+        for Reading { rows, astray, unsure } in try_join_all(reads).await? {
+            let places = selection.places(rows.columns.iter());
+            let places = places.map_err(|fault| AdminError::Failed(fault.to_string()))?;
+            bytes = bytes.max(rows.rows.iter().map(|it| it.row.as_bytes().len()).sum());
+            for (versions, Counted { row, copies }) in found.iter_mut().zip(&rows.rows) {
+                let values: Vec<Value<'_>> = row.values().collect();
+                let row = places.iter().map(|place| values[*place]).collect();
+                let version = Version { row, copies: *copies, is_astray: false };
+                versions.iter_mut().for_each(|versions| versions.push(version.clone()));
+            }
+            for index in astray {
+                found[index]
+                    .iter_mut()
+                    .flat_map(|it| it.last_mut())
+                    .for_each(|it| it.is_astray = true);
+            }
+            unsure.into_iter().for_each(|index| found[index] = None);
+        }
+        let fitting = suspects.len() * PORTION_BYTES / bytes;
+        self.portion = fitting.clamp(1, LARGEST_PORTION.min(8 * self.portion));
+        Ok(found)
+    }
+
+    /// What each doubtful value would become at the other site.
+    async fn ask_databases(
+        &self,
+        judge: &Judge<'_>,
+        culprits: &[Culprit],
+    ) -> Outcome<HashMap<Transfer, Row>> {
+        let mut doubts: BTreeMap<(usize, usize), Vec<Row>> = BTreeMap::new();
+        for (_, versions) in culprits {
+            for (site, column, value) in judge.doubts(versions) {
+                doubts.entry((site, column)).or_default().push(value);
+            }
+        }
+        let mut answers = HashMap::new();
+        for ((site, column), mut values) in doubts {
+            values.retain(|value| value.as_bytes().len() < PORTION_BYTES);
+            let selection = self.pass.selection().clone();
+            let ask = Ask::AsStored { selection, column, values: values.clone() };
+            let stored: Vec<Option<Row>> = self.run.crew.ask(&self.pass.sites[site], ask).await?;
+            for (value, stored) in values.into_iter().zip(stored) {
+                answers.extend(stored.map(|stored| ((site, column, value), stored)));
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Returns false if it was reported before.
+    fn count(&mut self, judge: &Judge<'_>, (suspect, versions): &Culprit) -> bool {
+        let (key, sites) = (suspect.key(0), self.pass.sites.len());
+        let identity = xxh3_64(&self.whole.identity(key));
+        // Two rows without a key that an exact pass tells apart have one identity in the lenient one.
+        let is_same = |pass: &usize| *pass != sites || self.pass.selection().is_keyed(key);
+        if self.counted.get(&identity).is_some_and(is_same) {
+            return false;
+        }
+        if self.counted.len() < MOST_REMEMBERED {
+            self.counted.insert(identity, sites);
+        }
+        self.report.differing_rows += 1;
+        if (self.report.differences.len() as u64) < self.run.limit {
+            self.report.differences.push(judge.describe(key, versions));
+        }
+        true
+    }
+
+    /// Adds what each site must write to have the row that wins.
+    fn correct(&self, judge: &Judge<'_>, culprit: &Culprit, corrections: &mut [Vec<Correction>]) {
+        let Some(direction) = self.goal.direction() else { return };
+        let ((suspect, versions), selection) = (culprit, self.pass.selection());
+        let key = suspect.key(0);
+        let winner =
+            direction(&selection.table, &selection.columns[..selection.identifying(key)], key);
+        // If it is not in this pass, the one before has made all of these equal to it.
+        let source = self.pass.sites.iter().position(|site| *site == winner).unwrap_or(0);
+        for site in (0..versions.len()).filter(|site| judge.needs_mending(versions, source, *site))
+        {
+            let (present, mut wanted) = (&versions[site], versions[source].clone());
+            // What is to go, or to be there more often, is named as this site spells it.
+            if wanted.copies == 0 || !selection.is_keyed(key) && present.copies > 0 {
+                wanted.row = present.row.clone();
+            }
+            corrections[site].push(Correction {
+                suspect: suspect.clone(),
+                mend: mend(present, &wanted),
+                wanted: Counted { row: wanted.row, copies: wanted.copies },
+            });
+        }
+    }
+
+    async fn plan(&mut self, site: &str, corrections: Vec<Correction>) -> Outcome<()> {
+        let mut mends: Vec<Mend> = corrections.into_iter().map(|it| it.mend).collect();
+        let planned = self.report.planned.entry(site.to_owned()).or_default();
+        mends.iter().for_each(|mend| *planned += mend.into());
+        if let Goal::Script(_) = self.goal {
+            // What goes makes room for what comes.
+            mends.sort_by_key(|mend| match mend {
+                Mend::Delete { .. } => 0,
+                Mend::Update { .. } => 1,
+                Mend::Insert { .. } => 2,
+            });
+            let ask = Ask::Script { selection: self.pass.selection().clone(), mends };
+            let statements = self.run.crew.ask(site, ask).await?;
+            self.run.tell(Event::Script { site: site.to_owned(), statements }).await;
+        }
+        Ok(())
+    }
+
+    /// Rows that are refused are first put off, since what is in their way may go, or may have to
+    /// change in the same transaction. At their last try they are halved, to write what can be.
+    async fn write(
+        &mut self,
+        moment: &Moment,
+        site: &str,
+        corrections: &[Correction],
+        is_last_try: bool,
+    ) -> Outcome<()> {
+        let mut stack = vec![corrections];
+        while let Some(some) = stack.pop() {
+            let bytes: usize = some.iter().map(|it| it.wanted.row.as_bytes().len()).sum();
+            let rows = self.rows(some.iter().map(|it| it.wanted.clone()).collect());
+            let result = match bytes {
+                ..MOST_WRITTEN_BYTES => moment.rebase(site, rows, true).await,
+                _ => {
+                    Err(AdminError::Failed(format!("it has over {} MB", MOST_WRITTEN_BYTES >> 20)))
+                }
+            };
+            match result {
+                Ok(Rebased { inserted, updated, deleted }) => {
+                    let done = Mends { inserts: inserted, updates: updated, deletes: deleted };
+                    self.run.progress.send_modify(|it| it.rows_mended += done.total());
+                    *self.report.mended.entry(site.to_owned()).or_default() += done;
+                }
+                Err(AdminError::Failed(_)) if !is_last_try => {
+                    let keyed = |it: &Correction| {
+                        (self.pass.identity(it.suspect.key(0)), it.suspect.clone())
+                    };
+                    self.deferred.extend(some.iter().map(keyed));
+                    self.deferred_bytes += bytes;
+                }
+                Err(AdminError::Failed(_)) if some.len() > 1 && self.refusals < MOST_REFUSALS => {
+                    self.refusals += 1;
+                    stack.extend(some.chunks(some.len().div_ceil(2)));
+                }
+                Err(AdminError::Failed(why)) => {
+                    let opening = format!("a row cannot be mended at site {site}");
+                    if !self.report.problems.iter().any(|problem| problem.starts_with(&opening)) {
+                        self.report.problems.push(format!("{opening}: {why}"));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
