@@ -88,7 +88,7 @@ impl Attempt<'_> {
         }
         work.admit.iter().for_each(|origin| progress.admit(*origin));
         let barrier = progress.barrier();
-        let mut effects = Vec::new();
+        let mut effects = Vec::with_capacity(work.apply.iter().map(|t| t.lcrs.len()).sum());
         for transaction in &work.apply {
             self.bind(transaction, 0..transaction.lcrs.len(), &mut effects)?;
         }

@@ -16,6 +16,11 @@ pub(crate) struct Tables {
 impl Tables {
     /// A retried insert of a keyless row is cancelled by a delete that missed that row earlier.
     pub fn add(&mut self, effects: Vec<(TableId, Effect)>, debts: &mut Vec<[u8; 16]>) {
+        let mut keyed = vec![0; self.plans.len()];
+        for (table, effect) in &effects {
+            keyed[self.slots[*table]] += usize::from(matches!(effect, Effect::Keyed(..)));
+        }
+        self.plans.iter_mut().zip(keyed).for_each(|(plan, changes)| plan.reserve(changes));
         for (table, effect) in effects {
             if let Effect::Keyless(change) = &effect
                 && let Some(row) = change.new.as_ref().filter(|_| !debts.is_empty())

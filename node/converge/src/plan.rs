@@ -133,6 +133,11 @@ impl TablePlan {
         history.truncated() > self.floor
     }
 
+    pub fn reserve(&mut self, keys: usize) {
+        self.keys.reserve(keys);
+        self.index.reserve(keys);
+    }
+
     pub fn add(&mut self, effect: Effect) {
         match effect {
             Effect::Keyed(key, change) if Some(change.order) > self.floor => {

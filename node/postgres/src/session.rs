@@ -13,7 +13,7 @@ use crate::setup::{Installation, seal};
 use crate::sql;
 
 pub(crate) struct PostgresSession {
-    client: Client,
+    pub client: Client,
     raise_marker: Statement,
 }
 

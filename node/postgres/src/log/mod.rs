@@ -1,17 +1,20 @@
 //! Capture: reads a site's commits from its replication slot.
 //!
-//! `stream` and `feedback` are the two directions of the connection, `pgoutput` decodes what
-//! comes, `translator` hands it to the stamper, and `reader` drives them. This file finds the
-//! place to start. Wherever changes may have been lost, capture stops instead of going on.
+//! `stream` and `feedback` are the two directions of the connection, and `sprint` takes their
+//! place for a long backlog. `pgoutput` decodes what comes, `translator` hands it to the
+//! stamper, and `reader` drives them. This file finds the place to start. Wherever changes may
+//! have been lost, capture stops instead of going on.
 
 mod continuity;
 mod feedback;
 mod history;
+mod inbox;
 mod origins;
 mod pgoutput;
 mod reader;
 mod relations;
 mod slot;
+mod sprint;
 mod stream;
 #[cfg(test)]
 mod tests;

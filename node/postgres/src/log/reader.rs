@@ -14,6 +14,7 @@ use toklat_site::{Log, RECORD_TARGET_BYTES};
 use super::origins::{CENSUS, Clearance};
 use super::pgoutput::Malformed;
 use super::slot::Walsender;
+use super::sprint::{self, Sprint};
 use super::stream::{Event, Stream};
 use super::translator::{Completed, Translator};
 use super::visibility::invisible;
@@ -25,7 +26,12 @@ const SLICE_BYTES: usize = 1 << 20;
 /// How much one call takes in all, since echo adds nothing to the record.
 const CALL_BYTES: usize = 4 << 20;
 /// We are behind when a row is sent this long after its commit.
-const BEHIND_MICROSECONDS: u64 = 20_000;
+const BEHIND: Duration = Duration::from_millis(20);
+/// From this lag on, a stream is asked now and then whether it should give way to a sprint.
+const FAR_BEHIND: Duration = Duration::from_secs(2);
+/// A new stream first reads through old log, and must get the time to catch up after that.
+const REST_AFTER_SPRINT: Duration = Duration::from_secs(30);
+const SPRINT_SILENCE: Duration = Duration::from_secs(15);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A slot holds back the log of all databases of its server, and only a commit moves it.
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(10);
@@ -38,13 +44,57 @@ pub(super) struct Reader {
     client: Rc<Client>,
     slot: String,
     translator: Translator,
-    /// `None` while one stream gives way to the next.
-    stream: Option<Stream>,
+    supply: Supply,
+    /// When a stream may next give way to a sprint. `None` once the server has refused one.
+    next_sprint: Option<Instant>,
     walsender_pid: i32,
     filter: Filter,
     snapshot: Statement,
     confirmed: LogPosition,
-    is_behind: bool,
+    /// How long after its commit the last row was sent.
+    lag: Duration,
+}
+
+enum Supply {
+    Stream(Stream),
+    Sprint(Sprint),
+    /// One has ended, and a stream is to follow.
+    None,
+}
+
+/// How much one call of `read` has taken.
+#[derive(Default)]
+struct Intake {
+    call_bytes: usize,
+    slice_bytes: usize,
+    has_news: bool,
+}
+
+impl Intake {
+    /// Returns whether the call has had enough.
+    #[inline]
+    fn take(
+        &mut self,
+        message: &[u8],
+        translator: &mut Translator,
+        stamper: &mut Stamper,
+    ) -> Result<bool, Fault> {
+        let completed = translator.take(message, stamper)?;
+        self.has_news |= completed != Completed::Nothing;
+        self.call_bytes += message.len();
+        if stamper.is_in_transaction() {
+            self.slice_bytes += message.len();
+            return Ok(self.slice_bytes >= SLICE_BYTES);
+        }
+        self.slice_bytes = 0;
+        Ok(completed == Completed::Mark
+            || stamper.record_bytes() >= RECORD_TARGET_BYTES && self.has_news
+            || self.call_bytes >= CALL_BYTES)
+    }
+
+    fn may_wait(&self, stamper: &Stamper) -> bool {
+        stamper.is_in_transaction() || !self.has_news
+    }
 }
 
 /// Whether the server drops what replication origins wrote.
@@ -59,7 +109,7 @@ impl Reader {
     pub async fn start(
         connector: Connector,
         [source, client]: [Rc<Client>; 2],
-        walsender: Walsender,
+        mut walsender: Walsender,
         slot: String,
         translator: Translator,
         clearance: Option<Clearance>,
@@ -67,39 +117,152 @@ impl Reader {
         let census = if clearance.is_some() { CENSUS } else { "NULL" };
         let query = format!("SELECT pg_current_snapshot()::text, {census}");
         let snapshot = client.prepare(&query).await.map_err(fault)?;
-        let position = translator.boundary().expect("nothing has been read");
-        let walsender_pid = walsender.pid;
-        let (stream, confirmed) = walsender.stream(&source, &slot, position, false).await?;
-        Ok(Reader {
+        let mut reader = Reader {
             connector,
             source,
             client,
             slot,
             translator,
-            stream: Some(stream),
-            walsender_pid,
+            supply: Supply::None,
+            next_sprint: Some(Instant::now()),
+            walsender_pid: walsender.pid,
             filter: clearance.map_or(Filter::Never, Filter::Soon),
             snapshot,
-            confirmed,
-            is_behind: false,
-        })
+            confirmed: LogPosition::default(),
+            lag: Duration::ZERO,
+        };
+        match walsender.should_sprint(reader.position()).await? {
+            true => reader.sprint(walsender).await?,
+            false => reader.stream(walsender).await?,
+        }
+        Ok(reader)
     }
 
-    /// The option cannot be changed on a running stream, so this starts another.
-    async fn filter_once_cleared(&mut self) -> Result<(), Fault> {
-        let Filter::Soon(clearance) = self.filter else { return Ok(()) };
-        let Some(position) = self.translator.boundary().filter(|at| *at >= clearance.from) else {
-            return Ok(());
-        };
-        self.stream = None;
-        let walsender = Walsender::connect(&self.connector).await?;
-        self.walsender_pid = walsender.pid;
+    fn position(&self) -> LogPosition {
+        self.translator.boundary().expect("supplies change between transactions")
+    }
+
+    /// Lets go of the slot, and returns whether the next supply filters origins.
+    fn give_way_to(&mut self, walsender: &Walsender) -> bool {
+        (self.supply, self.walsender_pid, self.lag) = (Supply::None, walsender.pid, Duration::ZERO);
+        if let Some(clearance) = self.due_clearance() {
+            self.filter = Filter::On(clearance);
+        }
+        matches!(self.filter, Filter::On(_))
+    }
+
+    fn due_clearance(&self) -> Option<Clearance> {
+        let Filter::Soon(clearance) = self.filter else { return None };
+        (self.translator.boundary()? >= clearance.from).then_some(clearance)
+    }
+
+    async fn stream(&mut self, walsender: Walsender) -> Result<(), Fault> {
+        let filters = self.give_way_to(&walsender);
         let (stream, confirmed) =
-            walsender.stream(&self.source, &self.slot, position, true).await?;
+            walsender.stream(&self.source, &self.slot, self.position(), filters).await?;
         if self.confirmed > confirmed {
             stream.feedback.confirm(self.confirmed);
         }
-        (self.stream, self.filter) = (Some(stream), Filter::On(clearance));
+        (self.supply, self.confirmed) = (Supply::Stream(stream), self.confirmed.max(confirmed));
+        Ok(())
+    }
+
+    async fn sprint(&mut self, walsender: Walsender) -> Result<(), Fault> {
+        let filters = self.give_way_to(&walsender);
+        let sprint = walsender.sprint(&self.source, &self.slot, self.position(), filters).await?;
+        self.supply = Supply::Sprint(sprint);
+        Ok(())
+    }
+
+    /// A running stream cannot change its filter, so that takes another one too.
+    async fn change_supply_if_due(&mut self) -> Result<(), Fault> {
+        if matches!(self.supply, Supply::Sprint(_)) || self.translator.boundary().is_none() {
+            return Ok(());
+        } else if matches!(self.supply, Supply::None) || self.due_clearance().is_some() {
+            self.supply = Supply::None;
+            return self.stream(Walsender::connect(&self.connector).await?).await;
+        }
+        if self.lag >= FAR_BEHIND && self.next_sprint.is_some_and(|next| next <= Instant::now()) {
+            self.next_sprint = Some(Instant::now() + FAR_BEHIND);
+            // The server may have no walsender to spare, and the stream is good all the same.
+            if let Ok(mut walsender) = Walsender::connect(&self.connector).await
+                && walsender.should_sprint(self.position()).await?
+            {
+                self.sprint(walsender).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_stream(&mut self, stamper: &mut Stamper, deadline: Instant) -> Result<(), Fault> {
+        let Supply::Stream(stream) = &mut self.supply else { return Ok(()) };
+        let mut intake = Intake::default();
+        loop {
+            while let Some(event) = stream.next()? {
+                match event {
+                    Event::Data { message, sent } => {
+                        let is_enough = intake.take(message, &mut self.translator, stamper)?;
+                        let lag = sent.0.saturating_sub(self.translator.commit_time().0);
+                        self.lag = Duration::from_micros(lag);
+                        if is_enough {
+                            return Ok(());
+                        }
+                    }
+                    Event::Keepalive => self.lag = Duration::ZERO,
+                    Event::Nothing => {}
+                }
+            }
+            if self.lag > BEHIND {
+                stream.pause().await;
+            }
+            if !stream.receive(intake.may_wait(stamper).then_some(deadline)).await? {
+                break;
+            }
+        }
+        if stream.feedback.is_server_silent() {
+            stream.feedback.note_life();
+            self.check_that_walsender_is_busy().await?;
+        }
+        Ok(())
+    }
+
+    async fn read_sprint(&mut self, stamper: &mut Stamper, deadline: Instant) -> Result<(), Fault> {
+        let Supply::Sprint(sprint) = &mut self.supply else { return Ok(()) };
+        let mut intake = Intake::default();
+        let end = 'legs: loop {
+            while let Some(event) = sprint.next()? {
+                match event {
+                    sprint::Event::Data(message) => {
+                        if intake.take(message, &mut self.translator, stamper)? {
+                            return Ok(());
+                        }
+                    }
+                    sprint::Event::EndOfLeg => sprint.go_on(self.confirmed).await?,
+                    sprint::Event::Finish(position) => break 'legs Ok(position),
+                    sprint::Event::Refusal(reason) => break 'legs Err(reason),
+                    sprint::Event::Nothing => {}
+                }
+            }
+            if sprint.receive(intake.may_wait(stamper).then_some(deadline)).await? {
+                continue;
+            } else if sprint.last_read().elapsed() < SPRINT_SILENCE {
+                return Ok(());
+            }
+            *sprint.last_read() = Instant::now();
+            return self.check_that_walsender_is_busy().await;
+        };
+        match end {
+            _ if self.translator.boundary().is_none() => return Err(super::inbox::ended()),
+            Ok(position) => {
+                self.translator.skip_to(position);
+                self.next_sprint = Some(Instant::now() + REST_AFTER_SPRINT);
+            }
+            Err(reason) => {
+                tracing::info!("the backlog is streamed, which is slower, because: {reason}");
+                self.next_sprint = None;
+            }
+        }
+        self.supply = Supply::None;
         Ok(())
     }
 
@@ -128,48 +291,13 @@ impl Reader {
 #[async_trait(?Send)]
 impl Log for Reader {
     async fn read(&mut self, stamper: &mut Stamper, patience: Duration) -> Result<(), Fault> {
-        self.filter_once_cleared().await?;
-        let stream = self.stream.as_mut().expect("only a change of filter leaves no stream");
+        self.change_supply_if_due().await?;
         // The caller comes back anyway, and silence is noticed only at a deadline.
         let deadline = Instant::now() + patience.min(IDLE_HEARTBEAT);
-        let (mut call_bytes, mut slice_bytes, mut has_news) = (0, 0, false);
-        loop {
-            while let Some(event) = stream.next()? {
-                let Event::Data { message, sent } = event else {
-                    self.is_behind = false;
-                    continue;
-                };
-                let completed = self.translator.take(message, stamper)?;
-                let lag = sent.0.saturating_sub(self.translator.commit_time().0);
-                self.is_behind = lag > BEHIND_MICROSECONDS;
-                has_news |= completed != Completed::Nothing;
-                call_bytes += message.len();
-                let is_enough = if stamper.is_in_transaction() {
-                    slice_bytes += message.len();
-                    slice_bytes >= SLICE_BYTES
-                } else {
-                    slice_bytes = 0;
-                    completed == Completed::Mark
-                        || stamper.record_bytes() >= RECORD_TARGET_BYTES && has_news
-                        || call_bytes >= CALL_BYTES
-                };
-                if is_enough {
-                    return Ok(());
-                }
-            }
-            if self.is_behind {
-                stream.pause().await;
-            }
-            let may_wait = stamper.is_in_transaction() || !has_news;
-            if !stream.receive(may_wait.then_some(deadline)).await? {
-                break;
-            }
+        match self.supply {
+            Supply::Sprint(_) => self.read_sprint(stamper, deadline).await,
+            _ => self.read_stream(stamper, deadline).await,
         }
-        if stream.feedback.is_server_silent() {
-            stream.feedback.note_life();
-            self.check_that_walsender_is_busy().await?;
-        }
-        Ok(())
     }
 
     /// The server sends only log that it has flushed, so a power cut cannot undo any of it.
@@ -187,7 +315,7 @@ impl Log for Reader {
     async fn release(&mut self, position: LogPosition) -> Result<(), Fault> {
         if position > self.confirmed {
             self.confirmed = position;
-            if let Some(stream) = &self.stream {
+            if let Supply::Stream(stream) = &self.supply {
                 stream.feedback.confirm(position);
             }
         }

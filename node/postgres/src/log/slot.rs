@@ -10,6 +10,7 @@ use toklat_protocol::LogPosition;
 
 use super::gap;
 use super::history::{History, cell};
+use super::sprint::{LEAST_BACKLOG_BYTES, Sprint};
 use super::stream::Stream;
 use crate::connect::{Connector, Replication};
 use crate::fault::fault;
@@ -36,6 +37,23 @@ impl Walsender {
         let history = History::read(&mut connection).await?;
         let pid = cell(&connection.query("SELECT pg_backend_pid()").await?, 0)?;
         Ok(Walsender { connection, history, pid })
+    }
+
+    /// Whether the log after `position` is better read by [`Self::sprint`].
+    pub async fn should_sprint(&mut self, position: LogPosition) -> Result<bool, Fault> {
+        let is_far = u64::from(self.wal_end) >= position.0 + LEAST_BACKLOG_BYTES;
+        Ok(is_far && Sprint::is_possible(&mut self.connection).await?)
+    }
+
+    pub async fn sprint(
+        self,
+        client: &Client,
+        slot: &str,
+        position: LogPosition,
+        filters_origins: bool,
+    ) -> Result<Sprint, Fault> {
+        wait_until_free(client, slot, position).await?;
+        Sprint::start(self.connection, self.pid, slot, position, filters_origins).await
     }
 
     /// Streams all that committed after `position`. Also returns what the slot has confirmed.

@@ -1,66 +1,51 @@
 //! The receiving half of a replication connection that is in CopyBoth mode.
 
-use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
-use futures_util::FutureExt;
-use postgres_protocol::message::backend::{Header, Message};
-use tokio::io::{AsyncReadExt, ReadHalf};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use toklat_converge::Fault;
 use toklat_protocol::Clock;
 
 use super::feedback::Feedback;
-use super::gap;
+use super::inbox::{Inbox, Item, ended};
 use super::pgoutput::{Input, Malformed};
-use crate::connect::{Replication, Socket, server_error};
-use crate::fault::{ServerError, lost_connection};
+use crate::connect::Replication;
 
 /// The walsender has to wake a waiting reader for every row. While we are behind, pauses between
 /// reads spare both sides that. The size of the socket's buffer is best left to the system.
 const GULP_PAUSE: Duration = Duration::from_millis(4);
-const GULP_BYTES: usize = 1 << 20;
-const HEADER_BYTES: usize = 5;
 
 pub(super) struct Stream {
-    socket: ReadHalf<Box<dyn Socket>>,
-    input: BytesMut,
-    /// The length of the message that was handed out last, and is still in `input`.
-    lent_bytes: usize,
-    last_read: Instant,
+    inbox: Inbox,
     pub feedback: Feedback,
 }
 
 pub(super) enum Event<'a> {
     /// A message of pgoutput, and when the server sent it.
-    Data { message: &'a [u8], sent: Clock },
+    Data {
+        message: &'a [u8],
+        sent: Clock,
+    },
     /// The server sends one whenever it runs out of log.
     Keepalive,
+    Nothing,
 }
 
 impl Stream {
     pub fn new(connection: Replication) -> Stream {
-        let (socket, writer) = tokio::io::split(connection.socket);
-        let (input, feedback) = (connection.input, Feedback::start(writer));
-        Stream { socket, input, lent_bytes: 0, last_read: Instant::now(), feedback }
+        let (inbox, writer) = Inbox::split(connection);
+        Stream { inbox, feedback: Feedback::start(writer) }
     }
 
     /// The next event among the bytes that have been received.
     pub fn next(&mut self) -> Result<Option<Event<'_>>, Fault> {
-        let length = loop {
-            self.input.advance(std::mem::take(&mut self.lent_bytes));
-            let Some(header) = Header::parse(&self.input).map_err(lost)? else { return Ok(None) };
-            let length = 1 + header.len() as usize;
-            if self.input.len() < length {
-                return Ok(None);
-            } else if header.tag() == b'd' {
-                break length;
-            }
-            check_aside(self.input.split_to(length))?;
+        let mut input = match self.inbox.next()? {
+            Some(Item::CopyData(data)) => Input(data),
+            Some(Item::Aside) => return Ok(Some(Event::Nothing)),
+            Some(Item::Failure(error)) => return Err(error.fault_outside_apply()),
+            Some(Item::Other(_)) => return Err(ended()),
+            None => return Ok(None),
         };
-        self.lent_bytes = length;
-        let mut input = Input(&self.input[HEADER_BYTES..length]);
         match input.byte()? {
             b'w' => {
                 let (_start, _end, sent) = (input.lsn()?, input.lsn()?, input.time()?);
@@ -80,64 +65,17 @@ impl Stream {
     /// Lets the server fill the socket. The thread itself sleeps: a timer would leave it listening
     /// to the socket, and the server would still wake it for every row.
     pub async fn pause(&self) {
-        std::thread::sleep(GULP_PAUSE.saturating_sub(self.last_read.elapsed()));
+        std::thread::sleep(GULP_PAUSE.saturating_sub(self.inbox.last_read.elapsed()));
         // So that the runtime notices what has arrived meanwhile.
         tokio::task::yield_now().await;
     }
 
-    /// Takes what has arrived, after waiting until `deadline` for it, if there is one.
-    /// Returns whether there was anything.
+    /// As [`Inbox::receive`].
     pub async fn receive(&mut self, deadline: Option<Instant>) -> Result<bool, Fault> {
-        if self.input.is_empty() && self.input.try_reclaim(8 * GULP_BYTES) {
-            // A huge row left this behind.
-            self.input = BytesMut::new();
+        let has_received = self.inbox.receive(deadline).await?;
+        if has_received {
+            self.feedback.note_life();
         }
-        self.input.reserve(GULP_BYTES);
-        let (limit, read) = (self.input.len() + GULP_BYTES, self.socket.read_buf(&mut self.input));
-        let outcome = match deadline {
-            Some(deadline) => timeout_at(deadline, read).await.ok(),
-            None => read.now_or_never(),
-        };
-        match outcome.transpose().map_err(lost)? {
-            None => return Ok(false),
-            Some(0) => return Err(ended()),
-            Some(_) => {}
-        }
-        // TLS yields one record at a time. A failure here recurs on the next call.
-        while self.input.len() < limit
-            && let Some(Ok(1..)) = self.socket.read_buf(&mut self.input).now_or_never()
-        {}
-        self.last_read = Instant::now();
-        self.feedback.note_life();
-        Ok(true)
+        Ok(has_received)
     }
-}
-
-/// For a message that is not part of the copy.
-fn check_aside(mut frame: BytesMut) -> Result<(), Fault> {
-    let is_about_publication = |error: &ServerError| {
-        matches!(error.routine.as_deref(), Some("LoadPublications" | "get_publication_oid"))
-    };
-    let (error, is_fatal) = match Message::parse(&mut frame).map_err(lost)? {
-        Some(Message::ErrorResponse(body)) => (server_error(body.fields()).map_err(lost)?, true),
-        Some(Message::NoticeResponse(body)) => (server_error(body.fields()).map_err(lost)?, false),
-        Some(Message::ParameterStatus(_)) => return Ok(()),
-        _ => return Err(ended()),
-    };
-    if is_about_publication(&error) {
-        // Version 18 only warns, and goes on without the changes.
-        Err(gap("the publication `toklat` was dropped"))
-    } else if is_fatal {
-        Err(error.fault_outside_apply())
-    } else {
-        Ok(())
-    }
-}
-
-fn ended() -> Fault {
-    Fault::Unavailable("PostgreSQL ended the log stream; it may be shutting down".into())
-}
-
-fn lost(error: io::Error) -> Fault {
-    lost_connection(&error)
 }

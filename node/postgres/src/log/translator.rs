@@ -52,6 +52,11 @@ impl Translator {
         matches!(self.phase, Phase::Between).then_some(self.position)
     }
 
+    /// The log has nothing more for us up to `position`.
+    pub fn skip_to(&mut self, position: LogPosition) {
+        self.position = self.position.max(position);
+    }
+
     /// Of the transaction that began last.
     pub fn commit_time(&self) -> Clock {
         self.commit_time

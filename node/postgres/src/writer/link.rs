@@ -37,6 +37,10 @@ pub(super) struct Link {
     /// When the transaction took its first row lock.
     locking_since: Cell<Option<Instant>>,
     has_table_locks: Cell<bool>,
+    /// Savepoints that are known to have taken a transaction id, and are not reported yet.
+    savepoint_ids: Cell<i64>,
+    /// The caller's savepoint is open, and has not written yet.
+    is_slice_blank: Cell<bool>,
 }
 
 impl Link {
@@ -64,6 +68,8 @@ impl Link {
             patience: Duration::from_millis(timeout.cast_unsigned()) / 2,
             locking_since: Cell::new(None),
             has_table_locks: Cell::new(false),
+            savepoint_ids: Cell::new(0),
+            is_slice_blank: Cell::new(false),
         })
     }
 
@@ -116,6 +122,22 @@ impl Link {
     pub fn note_new_transaction(&self) {
         self.locking_since.set(None);
         self.has_table_locks.set(false);
+        self.savepoint_ids.set(0);
+        self.note_slice(false);
+    }
+
+    pub fn note_slice(&self, is_open: bool) {
+        self.is_slice_blank.set(is_open);
+    }
+
+    /// A row has been written, under this many savepoints besides the caller's. Each takes an id
+    /// with its first write.
+    pub fn note_write(&self, savepoints: i64) {
+        self.savepoint_ids.update(|ids| ids + savepoints + i64::from(self.is_slice_blank.take()));
+    }
+
+    pub fn take_savepoint_ids(&self) -> i64 {
+        self.savepoint_ids.take()
     }
 
     pub fn note_table_locks(&self) {

@@ -1,5 +1,6 @@
 //! Apply's transaction.
 
+mod barrier;
 pub(crate) mod encode;
 pub(crate) mod fit;
 mod link;
@@ -18,21 +19,21 @@ use toklat_converge::{Commit, Fault, Guard, Mark, Snapshot, TableId, Writer};
 use toklat_protocol::{Marker, Row};
 use toklat_site::SiteName;
 
+use self::barrier::Barriers;
 use self::link::{Link, SHORT_WAITS};
 use self::records::Records;
 use self::sets::{Item, Sets, items};
 use self::target::{Action, Target};
 use crate::connect::Connector;
 use crate::fault::fault;
-use crate::session::{PostgresSession, lost_row};
+use crate::session::lost_row;
 use crate::setup::{Installation, catalogs};
 use crate::{schema, sql};
 
 pub(crate) struct PostgresWriter {
     link: Link,
     records: Records,
-    /// Barriers commit while the transaction is open, so they need a connection of their own.
-    barriers: PostgresSession,
+    barriers: Barriers,
     origin: Option<String>,
     has_origin: bool,
     /// Whether to set the origin up before the next transaction.
@@ -46,12 +47,17 @@ pub(crate) struct PostgresWriter {
 
 impl PostgresWriter {
     pub async fn open(connector: &Connector, name: &SiteName) -> Result<PostgresWriter, Fault> {
-        let client = connector.connect("apply").await?;
-        let origin = Installation::of(&client, name).await?.origin;
+        let main = async {
+            let client = connector.connect("apply").await?;
+            let origin = Installation::of(&client, name).await?.origin;
+            Ok((origin, Records::prepare(&client).await?, Link::new(client).await?))
+        };
+        let ((origin, records, link), barriers) =
+            tokio::try_join!(biased; main, Barriers::open(connector, name))?;
         Ok(PostgresWriter {
-            records: Records::prepare(&client).await?,
-            link: Link::new(client).await?,
-            barriers: PostgresSession::open(connector, name, "barrier").await?,
+            records,
+            link,
+            barriers,
             origin,
             has_origin: false,
             wants_origin: true,
@@ -157,15 +163,18 @@ impl Writer for PostgresWriter {
         // Only another applier can hold this row, and no application waits for us yet.
         let begin = format!(
             "BEGIN; SET LOCAL lock_timeout = '5s'; \
-             UPDATE toklat.progress SET version = version + 1 WHERE id = 1 RETURNING version - 1; \
+             UPDATE toklat.progress SET version = version + 1 WHERE id = 1 \
+             RETURNING version - 1, pg_current_xact_id(); \
              SET LOCAL {SHORT_WAITS}"
         );
         let messages = self.link.client.simple_query(&begin).await.map_err(fault)?;
-        let version = messages.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+        let numbers = messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok().zip(row.get(1)?.parse().ok()),
             _ => None,
         });
-        version.ok_or_else(|| lost_row("progress"))
+        let (version, id) = numbers.ok_or_else(|| lost_row("progress"))?;
+        self.barriers.note_transaction(id);
+        Ok(version)
     }
 
     async fn lock_tables(&mut self, tables: &[TableId]) -> Result<(), Fault> {
@@ -204,7 +213,8 @@ impl Writer for PostgresWriter {
         rows: &[(&Row, &Row)],
         guard: Guard,
     ) -> Result<Vec<usize>, Fault> {
-        let (items, is_guarded) = (items(rows.iter().copied()), guard == Guard::WholeRow);
+        let (mut items, is_guarded) = (items(rows.iter().copied()), guard == Guard::WholeRow);
+        sets::sort_by_key(self.target(table)?, &mut items);
         self.on_table(table, 0, async |sets| sets.update(&items, is_guarded).await)
             .await
             .map(sorted)
@@ -217,7 +227,9 @@ impl Writer for PostgresWriter {
         guard: Guard,
     ) -> Result<Vec<usize>, Fault> {
         let action = Action::Delete { is_guarded: guard == Guard::WholeRow };
-        let delete = async |sets: &Sets<'_>| sets.write(&action, &singles(rows)).await;
+        let mut items = singles(rows);
+        sets::sort_by_key(self.target(table)?, &mut items);
+        let delete = async |sets: &Sets<'_>| sets.write(&action, &items).await;
         self.on_table(table, 0, delete).await.map(sorted)
     }
 
@@ -239,20 +251,24 @@ impl Writer for PostgresWriter {
     }
 
     async fn savepoint(&mut self) -> Result<(), Fault> {
+        self.link.note_slice(true);
         self.link.run("SAVEPOINT slice").await
     }
 
     async fn release_savepoint(&mut self) -> Result<(), Fault> {
+        self.link.note_slice(false);
         self.link.run("RELEASE slice").await
     }
 
     async fn rollback_to_savepoint(&mut self) -> Result<(), Fault> {
         self.pinned.clear();
+        self.link.note_slice(false);
         self.link.run("ROLLBACK TO slice; RELEASE slice").await
     }
 
     async fn barrier(&mut self, marker: &Marker) -> Result<Mark, Fault> {
-        self.barriers.put_marker(Some(marker)).await
+        self.barriers.note_savepoints(self.link.take_savepoint_ids());
+        self.barriers.put(marker).await
     }
 
     async fn blocks_others(&mut self) -> Result<bool, Fault> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use futures_util::SinkExt;
+use futures_util::{SinkExt, StreamExt, stream};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use toklat_converge::Fault;
@@ -22,6 +22,7 @@ const LONG_RUN_ROWS: usize = 50_000;
 const RUN_BYTES: usize = 8 << 20;
 /// COPY takes more round trips than INSERT, and pays from about here.
 const COPY_ROWS: usize = 400;
+const SORT_ROWS: usize = 500;
 const COPY_PIECE_BYTES: usize = 64 << 10;
 /// From about this size, a value is stored outside its row.
 const TOAST_BYTES: usize = 2_000;
@@ -42,6 +43,19 @@ pub(super) struct Item<'a> {
 
 pub(super) fn items<'a>(pairs: impl Iterator<Item = (&'a Row, &'a Row)>) -> Vec<Item<'a>> {
     pairs.enumerate().map(|(index, (old, new))| Item { index, old, new }).collect()
+}
+
+/// In key order, the server finds most pages in its caches. Where another unique index exists, the
+/// source's order stays, since in that a value is given up before it is taken.
+pub(super) fn sort_by_key(target: &Target, items: &mut [Item<'_>]) {
+    let ([_], Some(first)) = (&target.table.indexes[..], target.table.key.first()) else { return };
+    if items.len() >= SORT_ROWS {
+        items.sort_by_cached_key(|item| match item.old.values().nth(first.column) {
+            Some(Value::Integer(number)) => (number, &[][..]),
+            Some(Value::Text(bytes) | Value::Binary(bytes)) => (0, bytes),
+            _ => (0, &[][..]),
+        });
+    }
 }
 
 /// Takes the next run off the front.
@@ -160,40 +174,59 @@ impl Sets<'_> {
         action: &Action,
         mut items: &[Item<'_>],
     ) -> Result<Vec<usize>, Fault> {
-        let oid = self.target.table.relation.oid;
         let is_removal = *action == Action::Remove;
-        let screens = is_removal || self.suspects.borrow().contains(&oid);
+        let screens = is_removal || self.suspects.borrow().contains(&self.target.table.relation.oid);
+        let most_rows = if is_removal { LONG_RUN_ROWS } else { RUN_ROWS };
+        if items.len() > most_rows {
+            self.link.statement(self.target, action).await?;
+        }
+        let runs = stream::iter(std::iter::from_fn(|| next_run(&mut items, most_rows)));
+        // One run is encoded while the server works on another. Savepoints must not interleave.
+        let writes = runs.map(|run| self.write_run(action, run, screens));
+        let mut writes = writes.buffered(if screens { 1 } else { 2 });
         let mut missed = Vec::new();
-        while let Some(run) =
-            next_run(&mut items, if is_removal { LONG_RUN_ROWS } else { RUN_ROWS })
-        {
-            let arrays = match screens {
-                true => {
-                    let readable = self.screen(action, run, &mut missed).await?;
-                    self.arrays(action, &readable, &mut missed)?
-                }
-                false => self.arrays(action, run, &mut missed)?,
-            };
-            if arrays.indexes.is_empty() {
-                continue;
+        while let Some(more) = writes.next().await {
+            missed.extend(more?);
+        }
+        Ok(missed)
+    }
+
+    async fn write_run(
+        &self,
+        action: &Action,
+        run: &[Item<'_>],
+        screens: bool,
+    ) -> Result<Vec<usize>, Fault> {
+        let mut missed = Vec::new();
+        let arrays = match screens {
+            true => {
+                let readable = self.screen(action, run, &mut missed).await?;
+                self.arrays(action, &readable, &mut missed)?
             }
-            self.link.give_way().await?;
-            let rows = self.query(action, &arrays).await?.map_err(|error| {
-                // Screening costs too much to be the rule, so it starts with the caller's next try.
-                let is_bad_value = error.code().is_some_and(|code| code.code().starts_with("22"));
-                if is_bad_value && !screens && !self.parsed_columns(action).is_empty() {
-                    self.suspects.borrow_mut().insert(oid);
-                    return Fault::Contention;
-                }
-                fault(error)
-            })?;
-            for row in rows {
-                if is_removal && row.get(1) {
-                    return Err(Fault::Contention);
-                }
-                let ordinals = row.get::<_, Option<Vec<i32>>>(0).unwrap_or_default();
-                missed.extend(ordinals.into_iter().map(|n| arrays.indexes[n as usize - 1]));
+            false => self.arrays(action, run, &mut missed)?,
+        };
+        if arrays.indexes.is_empty() {
+            return Ok(missed);
+        }
+        self.link.give_way().await?;
+        let rows = self.query(action, &arrays).await?.map_err(|error| {
+            // Screening costs too much to be the rule, so it starts with the caller's next try.
+            let is_bad_value = error.code().is_some_and(|code| code.code().starts_with("22"));
+            if is_bad_value && !screens && !self.parsed_columns(action).is_empty() {
+                self.suspects.borrow_mut().insert(self.target.table.relation.oid);
+                return Fault::Contention;
             }
+            fault(error)
+        })?;
+        for row in rows {
+            if *action == Action::Remove && row.get(1) {
+                return Err(Fault::Contention);
+            }
+            let ordinals = row.get::<_, Option<Vec<i32>>>(0).unwrap_or_default();
+            missed.extend(ordinals.into_iter().map(|n| arrays.indexes[n as usize - 1]));
+        }
+        if matches!(action, Action::Update { .. } | Action::Delete { .. }) && missed.len() < run.len() {
+            self.link.note_write(0);
         }
         Ok(missed)
     }
@@ -259,7 +292,12 @@ impl Sets<'_> {
             } else {
                 self.link.run(SAVE).await?;
                 match self.copy(run).await? {
-                    Ok(()) => self.link.run(KEEP).await?,
+                    Ok(written) => {
+                        if written > 0 {
+                            self.link.note_write(1);
+                        }
+                        self.link.run(KEEP).await?;
+                    }
                     Err(error) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
                         self.link.run(TAKE_BACK).await?;
                         break;
@@ -272,8 +310,8 @@ impl Sets<'_> {
         self.write(action, items).await
     }
 
-    /// The inner error is the statement's own.
-    async fn copy(&self, items: &[Item<'_>]) -> Result<Result<(), tokio_postgres::Error>, Fault> {
+    /// Returns how many rows it wrote. The inner error is the statement's own.
+    async fn copy(&self, items: &[Item<'_>]) -> Result<Result<u64, tokio_postgres::Error>, Fault> {
         let sink =
             self.link.client.copy_in::<_, Bytes>(&self.target.copy()).await.map_err(fault)?;
         let mut sink = std::pin::pin!(sink);
@@ -289,7 +327,7 @@ impl Sets<'_> {
             }
         }
         sink.send(piece.into()).await.map_err(fault)?;
-        Ok(sink.finish().await.map(drop))
+        Ok(sink.finish().await)
     }
 
     pub async fn update(&self, items: &[Item<'_>], is_guarded: bool) -> Result<Vec<usize>, Fault> {
