@@ -12,8 +12,11 @@ use crate::fault::fault;
 use crate::setup::{Installation, seal};
 use crate::sql;
 
+pub(crate) const RAISE_MARKER: &str =
+    "UPDATE toklat.marker SET number = number + 1, body = $1 WHERE id = 1 RETURNING number";
+
 pub(crate) struct PostgresSession {
-    pub client: Client,
+    client: Client,
     raise_marker: Statement,
 }
 
@@ -25,9 +28,7 @@ impl PostgresSession {
     ) -> Result<PostgresSession, Fault> {
         let client = connector.connect(purpose).await?;
         Installation::of(&client, name).await?;
-        let update =
-            "UPDATE toklat.marker SET number = number + 1, body = $1 WHERE id = 1 RETURNING number";
-        let raise_marker = client.prepare(update).await.map_err(fault)?;
+        let raise_marker = client.prepare(RAISE_MARKER).await.map_err(fault)?;
         Ok(PostgresSession { client, raise_marker })
     }
 

@@ -53,7 +53,8 @@ pub(crate) async fn in_snapshot<T>(
     reads: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
     let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; \
-         SET LOCAL enable_seqscan = on; SET LOCAL plan_cache_mode = auto; \
+         SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; \
+         SET LOCAL enable_mergejoin = on; SET LOCAL plan_cache_mode = auto; \
          SET LOCAL lock_timeout = '5s'";
     run(client, begin).await?;
     let result = reads.await;

@@ -52,3 +52,13 @@ fn learn(
         node.trails.learn_watermarks(watermarks.iter());
     }
 }
+
+fn is_small(chunk: &toklat_protocol::Chunk) -> bool {
+    chunk.as_bytes().len() < 16 << 10
+}
+
+/// A little at the end of a trail touches only the page cache, which takes less time than handing
+/// this thread's other tasks to another thread would.
+fn on_disk<T>(is_brief: bool, work: impl FnOnce() -> T) -> T {
+    if is_brief { work() } else { tokio::task::block_in_place(work) }
+}

@@ -1,10 +1,9 @@
 //! The sending end of a subscription.
 
-use tokio::task::block_in_place;
 use toklat_protocol::{Clock, Frame, Origin};
 use toklat_trail::TrailError;
 
-use super::{REPORT_INTERVAL, Reporter, learn};
+use super::{REPORT_INTERVAL, Reporter, is_small, learn, on_disk};
 use crate::daemon::{HeldTrail, Node};
 use crate::net::{FrameReceiver, FrameSender, LinkError};
 
@@ -46,13 +45,16 @@ async fn send_trail(
     let mut reader = held.trail.reader(after.max(held.trail.extent().start));
     let (mut reporter, mut reports) = (Reporter::default(), tokio::time::interval(REPORT_INTERVAL));
     reports.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut is_current = false;
     loop {
         let position = reader.position();
         let has_more = async { extent.wait_for(|extent| extent.end() > position).await.is_ok() };
         let frame = tokio::select! {
             _ = reports.tick() => reporter.news(node, held),
-            true = has_more => match block_in_place(|| reader.next_chunk()) {
+            true = has_more => match on_disk(is_current, || reader.next_chunk()) {
                 Ok(chunk) => {
+                    is_current = chunk.as_ref().is_some_and(is_small)
+                        && reader.position() >= held.trail.extent().end();
                     sent.increment(chunk.as_ref().map_or(0, |chunk| chunk.as_bytes().len() as u64));
                     chunk.map(Frame::Chunk)
                 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use toklat_protocol::{Clock, Frame};
 use toklat_trail::TrailError;
 
-use super::{REPORT_INTERVAL, Reporter, learn};
+use super::{REPORT_INTERVAL, Reporter, is_small, learn, on_disk};
 use crate::daemon::{HeldTrail, Node};
 use crate::net::{LinkError, open_stream};
 
@@ -68,7 +68,7 @@ pub async fn receive(
         match frame {
             Some(Frame::Chunk(chunk)) if chunk.origin() == held.origin => {
                 received.increment(chunk.as_bytes().len() as u64);
-                match block_in_place(|| held.append(&mut appender, &chunk)) {
+                match on_disk(is_small(&chunk), || held.append(&mut appender, &chunk)) {
                     // The sender has purged what lies between, so no site needs it or what we hold.
                     Err(TrailError::Gap { .. }) => {
                         drop(appender);

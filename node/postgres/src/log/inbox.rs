@@ -36,7 +36,10 @@ pub(super) enum Item<'a> {
 impl Inbox {
     pub fn split(connection: Replication) -> (Inbox, WriteHalf<Box<dyn Socket>>) {
         let (socket, writer) = tokio::io::split(connection.socket);
-        (Inbox { socket, input: connection.input, lent_bytes: 0, last_read: Instant::now() }, writer)
+        (
+            Inbox { socket, input: connection.input, lent_bytes: 0, last_read: Instant::now() },
+            writer,
+        )
     }
 
     /// The next message among the bytes that have been received.

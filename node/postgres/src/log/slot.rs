@@ -41,7 +41,7 @@ impl Walsender {
 
     /// Whether the log after `position` is better read by [`Self::sprint`].
     pub async fn should_sprint(&mut self, position: LogPosition) -> Result<bool, Fault> {
-        let is_far = u64::from(self.wal_end) >= position.0 + LEAST_BACKLOG_BYTES;
+        let is_far = u64::from(self.history.wal_end) >= position.0 + LEAST_BACKLOG_BYTES;
         Ok(is_far && Sprint::is_possible(&mut self.connection).await?)
     }
 

@@ -23,8 +23,8 @@ use crate::value::parse;
 /// With less log than this to read, a sprint gains nothing.
 pub(super) const LEAST_BACKLOG_BYTES: u64 = 16 << 20;
 /// The server sends nothing until it has decoded a whole leg, so the first ones are short.
-const FIRST_LEG_MESSAGES: u64 = 25_000;
-const LEG_MESSAGES: u64 = 150_000;
+const FIRST_LEG_MESSAGES: u64 = 40_000;
+const LEG_MESSAGES: u64 = 400_000;
 /// Each leg reads the log again from the oldest open transaction on, and must be worth that.
 const REREAD_BYTES_PER_MESSAGE: u64 = 1_000;
 /// Moving the site's own slot reads the log once more.
@@ -103,7 +103,7 @@ impl Sprint {
     pub async fn go_on(&mut self, released: LogPosition) -> Result<(), Fault> {
         let (end, restart) = self.leg.end.ok_or(UNKNOWN_ANSWER)?;
         let worthwhile = end.0.saturating_sub(restart.0) / REREAD_BYTES_PER_MESSAGE;
-        let messages = (2 * self.leg.asked).min(LEG_MESSAGES).max(worthwhile);
+        let messages = (3 * self.leg.asked / 2).min(LEG_MESSAGES).max(worthwhile);
         let mut prelude = String::new();
         if released.0 >= self.released.0 + RELEASE_STEP_BYTES {
             (prelude, self.released) = (advance(&self.slot, released), released);

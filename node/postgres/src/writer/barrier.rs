@@ -4,35 +4,41 @@
 //! earlier barrier are apply's own, nothing else lies between that barrier and this one. So capture
 //! has read all that matters once it has passed the earlier one.
 
-use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Statement};
 use toklat_converge::{Fault, Mark};
-use toklat_protocol::Marker;
-use toklat_site::SiteName;
+use toklat_protocol::{Marker, Stored};
 
-use crate::connect::Connector;
 use crate::fault::fault;
-use crate::session::PostgresSession;
+use crate::session::{RAISE_MARKER, lost_row};
 
 pub(super) struct Barriers {
     /// They commit while apply's transaction is open, so they need a connection of their own.
-    session: PostgresSession,
-    oldest_running: Statement,
+    pub client: Client,
+    raise_marker: Statement,
     ids_since: Statement,
     solitude: Solitude,
 }
 
+/// What capture must pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaited {
+    This(Mark),
+    /// Nobody else has written to the server since.
+    Earlier(Mark),
+}
+
 impl Barriers {
-    pub async fn open(connector: &Connector, name: &SiteName) -> Result<Barriers, Fault> {
-        let session = PostgresSession::open(connector, name, "barrier").await?;
-        let client = &session.client;
-        let (oldest_running, ids_since) = tokio::try_join!(
-            client.prepare("SELECT pg_snapshot_xmin(pg_current_snapshot())::text::int8"),
+    pub async fn new(client: Client) -> Result<Barriers, Fault> {
+        let raise_marker =
+            format!("{RAISE_MARKER}, pg_snapshot_xmin(pg_current_snapshot())::text::int8");
+        let (raise_marker, ids_since) = tokio::try_join!(
+            client.prepare(&raise_marker),
             // Outside a writing transaction, `age` counts from the next id to be handed out.
             client.prepare_typed("SELECT age(($1 % 4294967296)::text::xid)", &[Type::INT8]),
         )
         .map_err(fault)?;
-        Ok(Barriers { session, oldest_running, ids_since, solitude: Solitude::default() })
+        Ok(Barriers { client, raise_marker, ids_since, solitude: Solitude::default() })
     }
 
     /// Apply's transaction has got this id.
@@ -47,18 +53,20 @@ impl Barriers {
         self.solitude.count(count);
     }
 
-    pub async fn put(&mut self, marker: &Marker) -> Result<Mark, Fault> {
-        let (client, solitude) = (&self.session.client, &mut self.solitude);
+    pub async fn put(&mut self, marker: &Marker) -> Result<Awaited, Fault> {
+        let (client, solitude, body) = (&self.client, &mut self.solitude, marker.to_bytes());
         let first = solitude.since.map_or(solitude.transaction, |(_, tally)| tally).first;
-        // One round trip, in this order.
-        let (oldest, mark, age) = tokio::try_join!(
+        // Two transactions in one round trip, in this order.
+        let (raised, age) = tokio::try_join!(
             biased;
-            async { client.query_one(&self.oldest_running, &[]).await.map_err(fault) },
-            self.session.put_marker(Some(marker)),
-            async { client.query_one(&self.ids_since, &[&first]).await.map_err(fault) },
-        )?;
+            async { client.query_opt(&self.raise_marker, &[&body]).await },
+            async { client.query_one(&self.ids_since, &[&first]).await },
+        )
+        .map_err(fault)?;
+        let raised = raised.ok_or_else(|| lost_row("marker"))?;
+        let mark = Mark(raised.get::<_, i64>(0).cast_unsigned());
         solitude.count(1);
-        Ok(solitude.mark_to_await(mark, oldest.get(0), age.get::<_, i32>(0).into()))
+        Ok(solitude.awaited(mark, raised.get(1), age.get::<_, i32>(0).into()))
     }
 }
 
@@ -84,11 +92,11 @@ impl Solitude {
 
     /// `oldest_running` is from before the barrier at `mark`. `handed_out` is from after it, and
     /// counts from the first id of `since`.
-    fn mark_to_await(&mut self, mark: Mark, oldest_running: i64, handed_out: i64) -> Mark {
+    fn awaited(&mut self, mark: Mark, oldest_running: i64, handed_out: i64) -> Awaited {
         if let Some((earlier, _)) = self.since.filter(|(_, tally)| tally.own == handed_out) {
-            return earlier;
+            return Awaited::Earlier(earlier);
         }
         self.since = (oldest_running >= self.transaction.first).then_some((mark, self.transaction));
-        mark
+        Awaited::This(mark)
     }
 }

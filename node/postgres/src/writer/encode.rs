@@ -91,6 +91,10 @@ pub(crate) fn put_line(values: &[Fitted<'_>], out: &mut Vec<u8>) {
 }
 
 fn put_escaped(mut text: &[u8], out: &mut Vec<u8>) {
+    // Without an early exit, this looks at many bytes at once.
+    if text.iter().fold(true, |is_plain, byte| is_plain & (*byte > b'\r') & (*byte != b'\\')) {
+        return out.extend_from_slice(text);
+    }
     while let Some(at) = text.iter().position(|byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r'))
     {
         out.extend_from_slice(&text[..at]);

@@ -105,7 +105,7 @@ impl Holds {
             (Holds::Decimal { scale }, _) => Fitted::Text(decimal(digits(value)?, scale)?),
             (_, Value::Text(bytes)) => {
                 let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
-                if bytes.contains(&0) {
+                if bytes.iter().fold(false, |has_nul, byte| has_nul | (*byte == 0)) {
                     return Err("it has a NUL character");
                 }
                 Fitted::Text(self.text(text.into())?)
@@ -136,10 +136,10 @@ impl Holds {
         if !text.bytes().any(|byte| byte.is_ascii_digit()) && !text.ends_with("infinity") {
             return Err("it is no fixed date or time");
         }
-        let Some((before, time)) = text.split_once(':') else { return Ok(()) };
+        let Some((before, time)) = split_at_byte(text, b':') else { return Ok(()) };
         let is_lossy = match self {
             Holds::Time { digits, drops_zone } => {
-                let fraction = time.split_once('.').map_or("", |(_, fraction)| fraction);
+                let fraction = split_at_byte(time, b'.').map_or("", |(_, fraction)| fraction);
                 let mut excess = fraction.bytes().take_while(u8::is_ascii_digit).skip(digits);
                 excess.any(|digit| digit != b'0')
                     || drops_zone && time.split_once(['+', '-']).is_some_and(|(_, z)| counts(z))
@@ -150,13 +150,19 @@ impl Holds {
     }
 }
 
+/// As `split_once`, whose search costs more to set up than these few bytes take to read.
+fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
+    let at = text.bytes().position(|byte| byte == separator)?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
 /// A number in plain digits, or `NaN` or an `Infinity`. A float is its shortest decimal.
 fn digits(value: Value<'_>) -> Result<Cow<'_, str>, Misfit> {
     match value {
         Value::Decimal(bytes) => {
             let text = str::from_utf8(bytes).map_err(|_| WRONG_KIND)?;
             let unsigned = text.strip_prefix('-').unwrap_or(text);
-            let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+            let (whole, fraction) = split_at_byte(unsigned, b'.').unwrap_or((unsigned, "0"));
             let is_plain =
                 |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
             let is_number = is_plain(whole) && is_plain(fraction) || !is_finite(text);
@@ -195,7 +201,7 @@ fn float<F: FromStr + ToString + Copy>(value: Value<'_>) -> Result<F, Misfit> {
 /// Spells a number as a column of this scale stores it.
 fn decimal(digits: Cow<'_, str>, scale: Option<i32>) -> Result<Cow<'_, str>, Misfit> {
     let Some(scale) = scale.filter(|_| is_finite(&digits)) else { return Ok(digits) };
-    let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
+    let (whole, fraction) = split_at_byte(&digits, b'.').unwrap_or((&digits, ""));
     let (places, zeros) = (scale.max(0) as usize, (-scale).max(0) as usize);
     let significant = fraction.trim_end_matches('0');
     let mut rounded_away = whole.bytes().rev().take(zeros);

@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
 use toklat_converge::Fault;
 
-use super::target::{Action, Target};
+use super::signatures::Signatures;
+use super::target::{Action, Form, Target};
 use crate::fault::fault;
-use crate::schema::COLUMN_SIGNATURE;
 use crate::sql;
 
 /// Longer waits would cost the application more than they gain.
@@ -18,19 +17,21 @@ pub(super) const SHORT_WAITS: &str = "lock_timeout = '10ms'";
 
 /// The statements for keyed rows are written to have one good plan under these settings.
 pub(super) const PLAN_BY_KEY: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
-     SET enable_nestloop = on; SET plan_cache_mode = force_generic_plan";
+     SET enable_nestloop = on; SET enable_hashjoin = off; SET enable_mergejoin = off; \
+     SET plan_cache_mode = force_generic_plan";
 
 /// For a search without a key: one pass over the table, or an index if the values suit one.
 pub(super) const PLAN_BY_VALUE: &str = "SET enable_seqscan = on; SET enable_bitmapscan = on; \
-     SET enable_nestloop = off; SET plan_cache_mode = force_custom_plan";
+     SET enable_nestloop = off; SET enable_hashjoin = on; SET enable_mergejoin = on; \
+     SET plan_cache_mode = force_custom_plan";
 
 /// Each takes memory in the server.
 const MOST_STATEMENTS: usize = 1000;
 
 pub(super) struct Link {
     pub client: Client,
-    statements: RefCell<HashMap<(u32, Action), Statement>>,
-    signature: Statement,
+    statements: RefCell<HashMap<(u32, Action, Form), Statement>>,
+    signatures: Signatures,
     blocks_others: Statement,
     /// Half of `deadlock_timeout`.
     patience: Duration,
@@ -53,15 +54,11 @@ impl Link {
         );
         sql::run(&client, &settings).await?;
         let timeout = "SELECT setting::int8 FROM pg_settings WHERE name = 'deadlock_timeout'";
-        let signature = format!(
-            "SELECT attname::text, {COLUMN_SIGNATURE} FROM pg_attribute a \
-             WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
-        );
         let blocks_others = "SELECT EXISTS (SELECT FROM pg_locks \
              WHERE CASE WHEN NOT granted THEN pg_backend_pid() = ANY (pg_blocking_pids(pid)) END)";
         let timeout: i64 = sql::row(&client, timeout).await?.get(0);
         Ok(Link {
-            signature: client.prepare_typed(&signature, &[Type::TEXT]).await.map_err(fault)?,
+            signatures: Signatures::prepare(&client).await?,
             blocks_others: client.prepare(blocks_others).await.map_err(fault)?,
             client,
             statements: RefCell::default(),
@@ -77,15 +74,20 @@ impl Link {
         sql::run(&self.client, statements).await
     }
 
-    pub async fn statement(&self, target: &Target, action: &Action) -> Result<Statement, Fault> {
-        let key = (target.table.relation.oid, action.clone());
+    pub async fn statement(
+        &self,
+        target: &Target,
+        action: &Action,
+        form: Form,
+    ) -> Result<Statement, Fault> {
+        let key = (target.table.relation.oid, action.clone(), form);
         if let Some(statement) = self.statements.borrow().get(&key) {
             return Ok(statement.clone());
         }
         if self.statements.borrow().len() >= MOST_STATEMENTS {
             self.forget_statements();
         }
-        let (text, types) = target.statement(action);
+        let (text, types) = target.statement(action, form);
         let statement = self.client.prepare_typed(&text, &types).await.map_err(fault)?;
         self.statements.borrow_mut().insert(key, statement.clone());
         Ok(statement)
@@ -95,24 +97,12 @@ impl Link {
         self.statements.borrow_mut().clear();
     }
 
-    /// Keeps the table from being altered until the transaction ends, and fails if it has been:
-    /// values would be checked against the wrong types, and the guard would skip a new column.
-    pub async fn pin(&self, target: &Target) -> Result<(), Fault> {
-        let table = target.table.relation.sql();
-        let lock = format!("LOCK TABLE ONLY {table} IN ROW EXCLUSIVE MODE");
-        let read = async { self.client.query(&self.signature, &[&table]).await.map_err(fault) };
-        let ((), rows) = tokio::try_join!(biased; self.run(&lock), read)?;
-        let now: Vec<(String, String)> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
-        let before = &target.table.signature;
-        if now == *before {
-            return Ok(());
-        }
-        let lost = before.iter().find(|column| !now.contains(column));
-        let changed = lost.or_else(|| now.iter().find(|column| !before.contains(column)));
-        let name = changed.map(|(name, _)| sql::quote(name)).unwrap_or_default();
-        Err(Fault::Stopped(format!(
-            "column {name} was added, dropped or altered; changes wait until the table is read again"
-        )))
+    /// Keeps the table from being altered until the transaction ends, and fails if it has been.
+    /// Returns whether it is large.
+    pub async fn pin(&self, target: &Target) -> Result<bool, Fault> {
+        let lock = format!("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE", target.table.relation.sql());
+        let check = self.signatures.check(&self.client, target);
+        Ok(tokio::try_join!(biased; self.run(&lock), check)?.1)
     }
 
     pub async fn blocks_others(&self) -> Result<bool, Fault> {

@@ -6,12 +6,14 @@ pub(crate) mod fit;
 mod link;
 pub(crate) mod records;
 mod sets;
+mod signatures;
 mod target;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -19,10 +21,11 @@ use toklat_converge::{Commit, Fault, Guard, Mark, Snapshot, TableId, Writer};
 use toklat_protocol::{Marker, Row};
 use toklat_site::SiteName;
 
-use self::barrier::Barriers;
+use self::barrier::{Awaited, Barriers};
 use self::link::{Link, SHORT_WAITS};
-use self::records::Records;
-use self::sets::{Item, Sets, items};
+use self::records::{RAISE_VERSION, Records};
+use self::sets::{Item, MANY_ROWS, Sets, items};
+use self::signatures::Signatures;
 use self::target::{Action, Target};
 use crate::connect::Connector;
 use crate::fault::fault;
@@ -40,8 +43,12 @@ pub(crate) struct PostgresWriter {
     wants_origin: bool,
     is_open: bool,
     targets: Vec<Target>,
-    /// The tables that this transaction has found unaltered.
-    pinned: HashSet<TableId>,
+    /// Of the barriers' connection.
+    signatures: Signatures,
+    /// The tables that this transaction has used without knowing them to be unaltered.
+    unchecked: HashSet<TableId>,
+    /// Those that were found unaltered since anyone else last wrote to the server.
+    unaltered: HashSet<TableId>,
     suspects: RefCell<HashSet<u32>>,
 }
 
@@ -50,10 +57,15 @@ impl PostgresWriter {
         let main = async {
             let client = connector.connect("apply").await?;
             let origin = Installation::of(&client, name).await?.origin;
-            Ok((origin, Records::prepare(&client).await?, Link::new(client).await?))
+            Ok::<_, Fault>((origin, Records::prepare(&client).await?, Link::new(client).await?))
         };
-        let ((origin, records, link), barriers) =
-            tokio::try_join!(biased; main, Barriers::open(connector, name))?;
+        let second = async {
+            let client = connector.connect("barrier").await?;
+            Installation::of(&client, name).await?;
+            Ok((Signatures::prepare(&client).await?, Barriers::new(client).await?))
+        };
+        let ((origin, records, link), (signatures, barriers)) =
+            tokio::try_join!(biased; main, second)?;
         Ok(PostgresWriter {
             records,
             link,
@@ -63,7 +75,9 @@ impl PostgresWriter {
             wants_origin: true,
             is_open: false,
             targets: Vec::new(),
-            pinned: HashSet::new(),
+            signatures,
+            unchecked: HashSet::new(),
+            unaltered: HashSet::new(),
             suspects: RefCell::default(),
         })
     }
@@ -83,7 +97,7 @@ impl PostgresWriter {
 
     fn note_new_transaction(&mut self) {
         self.is_open = true;
-        self.pinned.clear();
+        self.unchecked.clear();
         self.link.note_new_transaction();
     }
 
@@ -92,35 +106,60 @@ impl PostgresWriter {
         self.targets.get(table).ok_or_else(unknown)
     }
 
-    /// Runs `work` on a table. The first time in a transaction, the table is pinned in the same
-    /// round trip, unless the `new_rows` will be copied: a COPY must not fail before it has begun.
+    /// Runs `work` on a table. For many rows it is pinned first: a COPY must not fail before it has
+    /// begun. For a few, that would cost more than the work, and it is checked afterwards.
     async fn on_table<T>(
         &mut self,
         table: TableId,
-        new_rows: usize,
+        rows: usize,
         work: impl AsyncFnOnce(&Sets<'_>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let is_pinned = !self.pinned.insert(table);
+        if rows < MANY_ROWS {
+            self.unchecked.insert(table);
+        }
         let target = self.target(table)?;
-        let sets = Sets { link: &self.link, target, suspects: &self.suspects };
-        let result = if is_pinned {
-            work(&sets).await
-        } else if sets.would_copy(new_rows) {
-            async {
-                self.link.pin(target).await?;
-                work(&sets).await
-            }
-            .await
-        } else {
-            let (pinned, result) = tokio::join!(biased; self.link.pin(target), work(&sets));
-            pinned.and(result)
+        let pinned_work = async {
+            let is_large = rows >= MANY_ROWS && self.link.pin(target).await?;
+            work(&Sets { link: &self.link, target, is_large, suspects: &self.suspects }).await
         };
-        let name = &target.table.relation.name;
-        result.map_err(|fault| match fault {
-            Fault::Refused(problem) => Fault::Refused(format!("table {name}: {problem}")),
-            Fault::Stopped(problem) => Fault::Stopped(format!("table {name}: {problem}")),
-            fault => fault,
-        })
+        let result = pinned_work.await;
+        if let Err(Fault::Refused(_) | Fault::Stopped(_)) = result {
+            self.check_unaltered(table).await?;
+        }
+        result.map_err(|fault| of_table(target, fault))
+    }
+
+    /// On the other connection, since the transaction may have failed.
+    async fn check_unaltered(&self, table: TableId) -> Result<(), Fault> {
+        let target = self.target(table)?;
+        let checked = self.signatures.check(&self.barriers.client, target).await;
+        checked.map(drop).map_err(|fault| of_table(target, fault))
+    }
+
+    /// The statements' own locks keep these tables as they are until the transaction ends.
+    async fn check_tables(&mut self) -> Result<(), Fault> {
+        try_join_all(self.unchecked.iter().map(|table| self.check_unaltered(*table))).await?;
+        self.unaltered.extend(self.unchecked.drain());
+        Ok(())
+    }
+
+    /// Returns the version from before, and the transaction's id.
+    async fn lock_progress(&self, statements: &str) -> Result<(u64, i64), Fault> {
+        let messages = self.link.client.simple_query(statements).await.map_err(fault)?;
+        let numbers = messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok().zip(row.get(1)?.parse().ok()),
+            _ => None,
+        });
+        numbers.ok_or_else(|| lost_row("progress"))
+    }
+}
+
+fn of_table(target: &Target, fault: Fault) -> Fault {
+    let name = &target.table.relation.name;
+    match fault {
+        Fault::Refused(problem) => Fault::Refused(format!("table {name}: {problem}")),
+        Fault::Stopped(problem) => Fault::Stopped(format!("table {name}: {problem}")),
+        fault => fault,
     }
 }
 
@@ -153,6 +192,7 @@ impl Writer for PostgresWriter {
         snapshot.tables = schema::schemas(client, &tables).await?;
         self.targets = tables.into_iter().map(Target::new).collect();
         self.link.forget_statements();
+        self.unaltered.clear();
         self.wants_origin = true;
         Ok(snapshot)
     }
@@ -160,19 +200,17 @@ impl Writer for PostgresWriter {
     async fn begin(&mut self) -> Result<u64, Fault> {
         self.take_origin().await?;
         self.note_new_transaction();
-        // Only another applier can hold this row, and no application waits for us yet.
-        let begin = format!(
-            "BEGIN; SET LOCAL lock_timeout = '5s'; \
-             UPDATE toklat.progress SET version = version + 1 WHERE id = 1 \
-             RETURNING version - 1, pg_current_xact_id(); \
-             SET LOCAL {SHORT_WAITS}"
-        );
-        let messages = self.link.client.simple_query(&begin).await.map_err(fault)?;
-        let numbers = messages.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok().zip(row.get(1)?.parse().ok()),
-            _ => None,
-        });
-        let (version, id) = numbers.ok_or_else(|| lost_row("progress"))?;
+        let (version, id) = match self.lock_progress(&format!("BEGIN; {RAISE_VERSION}")).await {
+            // Only another applier can hold this row, and no application waits for us yet.
+            Err(Fault::Contention) => {
+                let patiently = format!(
+                    "ROLLBACK; BEGIN; SET LOCAL lock_timeout = '5s'; {RAISE_VERSION}; \
+                     SET LOCAL {SHORT_WAITS}"
+                );
+                self.lock_progress(&patiently).await?
+            }
+            result => result?,
+        };
         self.barriers.note_transaction(id);
         Ok(version)
     }
@@ -215,7 +253,7 @@ impl Writer for PostgresWriter {
     ) -> Result<Vec<usize>, Fault> {
         let (mut items, is_guarded) = (items(rows.iter().copied()), guard == Guard::WholeRow);
         sets::sort_by_key(self.target(table)?, &mut items);
-        self.on_table(table, 0, async |sets| sets.update(&items, is_guarded).await)
+        self.on_table(table, rows.len(), async |sets| sets.update(&items, is_guarded).await)
             .await
             .map(sorted)
     }
@@ -230,7 +268,7 @@ impl Writer for PostgresWriter {
         let mut items = singles(rows);
         sets::sort_by_key(self.target(table)?, &mut items);
         let delete = async |sets: &Sets<'_>| sets.write(&action, &items).await;
-        self.on_table(table, 0, delete).await.map(sorted)
+        self.on_table(table, rows.len(), delete).await.map(sorted)
     }
 
     async fn append(&mut self, table: TableId, rows: &[&Row]) -> Result<(), Fault> {
@@ -261,14 +299,24 @@ impl Writer for PostgresWriter {
     }
 
     async fn rollback_to_savepoint(&mut self) -> Result<(), Fault> {
-        self.pinned.clear();
         self.link.note_slice(false);
         self.link.run("ROLLBACK TO slice; RELEASE slice").await
     }
 
     async fn barrier(&mut self, marker: &Marker) -> Result<Mark, Fault> {
         self.barriers.note_savepoints(self.link.take_savepoint_ids());
-        self.barriers.put(marker).await
+        let mark = match self.barriers.put(marker).await? {
+            Awaited::This(mark) => {
+                self.unaltered.clear();
+                mark
+            }
+            Awaited::Earlier(mark) => {
+                self.unchecked.retain(|table| !self.unaltered.contains(table));
+                mark
+            }
+        };
+        self.check_tables().await?;
+        Ok(mark)
     }
 
     async fn blocks_others(&mut self) -> Result<bool, Fault> {
@@ -280,6 +328,7 @@ impl Writer for PostgresWriter {
     }
 
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
+        self.check_tables().await?;
         self.records.write_then(&self.link.client, &commit, "COMMIT").await?;
         self.is_open = false;
         Ok(())
@@ -306,6 +355,7 @@ impl Writer for PostgresWriter {
     }
 
     async fn commit_tagged(&mut self) -> Result<(), Fault> {
+        self.check_tables().await?;
         // After an error, COMMIT alone would roll back and report success.
         self.link.run("SELECT; COMMIT").await?;
         self.is_open = false;

@@ -15,10 +15,16 @@ use crate::sql;
 /// Bounds the size of a statement.
 const RUN_ROWS: usize = 1_000;
 
+/// Prepared in SQL, so that each can share a message with BEGIN or COMMIT.
+const PREPARE: &str = "
+    PREPARE raise_version AS UPDATE toklat.progress SET version = version + 1 WHERE id = 1
+        RETURNING version - 1, pg_current_xact_id();
+    PREPARE store_progress (bytea) AS UPDATE toklat.progress SET state = $1 WHERE id = 1";
+pub(super) const RAISE_VERSION: &str = "EXECUTE raise_version";
+
 type Parameters<'a> = Vec<Box<dyn ToSql + Sync + 'a>>;
 
 pub(super) struct Records {
-    progress: Statement,
     drop_bases: Statement,
     put_bases: Statement,
     unpark: Statement,
@@ -29,9 +35,9 @@ pub(super) struct Records {
 
 impl Records {
     pub async fn prepare(client: &Client) -> Result<Records, Fault> {
-        let (progress, drop_bases, put_bases, unpark, park, log_conflicts, encoding) =
+        let ((), drop_bases, put_bases, unpark, park, log_conflicts, encoding) =
             tokio::try_join!(
-                client.prepare("UPDATE toklat.progress SET state = $1 WHERE id = 1"),
+                client.batch_execute(PREPARE),
                 client.prepare("DELETE FROM toklat.bases WHERE id = ANY ($1)"),
                 client.prepare(
                     "INSERT INTO toklat.bases SELECT unnest($1::bytea[]), unnest($2::bytea[]) \
@@ -51,10 +57,10 @@ impl Records {
             )
             .map_err(fault)?;
         let is_unicode = encoding.get(0);
-        Ok(Records { progress, drop_bases, put_bases, unpark, park, log_conflicts, is_unicode })
+        Ok(Records { drop_bases, put_bases, unpark, park, log_conflicts, is_unicode })
     }
 
-    /// Writes the records and runs `last`, in one round trip. After an error, COMMIT rolls back.
+    /// Writes the records and runs `last`, in one round trip. After an error, `last` is not run.
     pub async fn write_then(
         &self,
         client: &Client,
@@ -78,13 +84,14 @@ impl Records {
             }
             outcome
         };
-        let (written, committed) = tokio::join!(answers, client.batch_execute(last));
+        let last =
+            format!(r"EXECUTE store_progress('\x{}'); {last}", hex::encode(&commit.progress));
+        let (written, committed) = tokio::join!(answers, client.batch_execute(&last));
         written.and(committed).map_err(fault)
     }
 
     fn writes<'a>(&self, commit: &'a Commit) -> Vec<(&Statement, Parameters<'a>)> {
         let mut writes: Vec<(_, Parameters<'a>)> = Vec::new();
-        writes.push((&self.progress, vec![Box::new(&commit.progress)]));
         for bases in commit.bases.chunks(RUN_ROWS) {
             let dropped = bases.iter().filter(|(_, base)| base.is_none());
             let dropped: Vec<&[u8]> = dropped.map(|(id, _)| &id[..]).collect();

@@ -12,7 +12,7 @@ use toklat_protocol::{Row, Value};
 
 use super::encode::{Array, put_line};
 use super::link::{Link, PLAN_BY_KEY, PLAN_BY_VALUE};
-use super::target::{Action, Target};
+use super::target::{Action, Form, Target};
 use crate::fault::fault;
 use crate::sql::RawText;
 
@@ -20,9 +20,8 @@ const RUN_ROWS: usize = 5_000;
 /// For COPY, which needs a savepoint per run, and for removals, which read the table per run.
 const LONG_RUN_ROWS: usize = 50_000;
 const RUN_BYTES: usize = 8 << 20;
-/// COPY takes more round trips than INSERT, and pays from about here.
-const COPY_ROWS: usize = 400;
-const SORT_ROWS: usize = 500;
+/// From about here, COPY, sorting and a look at the statistics pay for themselves.
+pub(super) const MANY_ROWS: usize = 400;
 const COPY_PIECE_BYTES: usize = 64 << 10;
 /// From about this size, a value is stored outside its row.
 const TOAST_BYTES: usize = 2_000;
@@ -49,7 +48,7 @@ pub(super) fn items<'a>(pairs: impl Iterator<Item = (&'a Row, &'a Row)>) -> Vec<
 /// source's order stays, since in that a value is given up before it is taken.
 pub(super) fn sort_by_key(target: &Target, items: &mut [Item<'_>]) {
     let ([_], Some(first)) = (&target.table.indexes[..], target.table.key.first()) else { return };
-    if items.len() >= SORT_ROWS {
+    if items.len() >= MANY_ROWS {
         items.sort_by_cached_key(|item| match item.old.values().nth(first.column) {
             Some(Value::Integer(number)) => (number, &[][..]),
             Some(Value::Text(bytes) | Value::Binary(bytes)) => (0, bytes),
@@ -80,6 +79,8 @@ struct Arrays {
 pub(super) struct Sets<'a> {
     pub link: &'a Link,
     pub target: &'a Target,
+    /// By statistics that were read a moment ago.
+    pub is_large: bool,
     /// The tables that were asked for a value which the server could not read.
     pub suspects: &'a RefCell<HashSet<u32>>,
 }
@@ -120,11 +121,18 @@ impl Sets<'_> {
         action: &Action,
         arrays: &Arrays,
     ) -> Result<Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>, Fault> {
-        let statement = self.link.statement(self.target, action).await?;
+        let statement = self
+            .link
+            .statement(self.target, action, self.form(action, arrays.indexes.len()))
+            .await?;
         let count = arrays.indexes.len() as i32;
         let mut parameters: Vec<&(dyn ToSql + Sync)> = vec![&count];
         parameters.extend(arrays.columns.iter().map(|array| array as &(dyn ToSql + Sync)));
         Ok(self.link.client.query(&statement, &parameters).await)
+    }
+
+    fn form(&self, action: &Action, rows: usize) -> Form {
+        action.form(rows, self.is_large)
     }
 
     fn parsed_columns(&self, action: &Action) -> Vec<usize> {
@@ -145,7 +153,7 @@ impl Sets<'_> {
             return Ok(items.to_vec());
         }
         let parse = Action::Parse(columns);
-        self.link.statement(self.target, &parse).await?;
+        self.link.statement(self.target, &parse, Form::Probing).await?;
         let (mut readable, mut pending) = (Vec::new(), vec![items]);
         while let Some(some) = pending.pop() {
             let arrays = self.arrays(&parse, some, &mut Vec::new())?;
@@ -175,10 +183,11 @@ impl Sets<'_> {
         mut items: &[Item<'_>],
     ) -> Result<Vec<usize>, Fault> {
         let is_removal = *action == Action::Remove;
-        let screens = is_removal || self.suspects.borrow().contains(&self.target.table.relation.oid);
+        let screens =
+            is_removal || self.suspects.borrow().contains(&self.target.table.relation.oid);
         let most_rows = if is_removal { LONG_RUN_ROWS } else { RUN_ROWS };
         if items.len() > most_rows {
-            self.link.statement(self.target, action).await?;
+            self.link.statement(self.target, action, self.form(action, most_rows)).await?;
         }
         let runs = stream::iter(std::iter::from_fn(|| next_run(&mut items, most_rows)));
         // One run is encoded while the server works on another. Savepoints must not interleave.
@@ -218,6 +227,9 @@ impl Sets<'_> {
             }
             fault(error)
         })?;
+        if rows.is_empty() {
+            missed.extend(&arrays.indexes);
+        }
         for row in rows {
             if *action == Action::Remove && row.get(1) {
                 return Err(Fault::Contention);
@@ -225,7 +237,8 @@ impl Sets<'_> {
             let ordinals = row.get::<_, Option<Vec<i32>>>(0).unwrap_or_default();
             missed.extend(ordinals.into_iter().map(|n| arrays.indexes[n as usize - 1]));
         }
-        if matches!(action, Action::Update { .. } | Action::Delete { .. }) && missed.len() < run.len() {
+        // A trigger can keep a row from being appended without our knowing.
+        if missed.len() < run.len() && *action != Action::Append {
             self.link.note_write(0);
         }
         Ok(missed)
@@ -277,8 +290,8 @@ impl Sets<'_> {
         set.and(done).and_then(|done| restored.map(|()| done))
     }
 
-    pub fn would_copy(&self, rows: usize) -> bool {
-        rows >= COPY_ROWS && !self.target.holds.is_empty()
+    fn would_copy(&self, rows: usize) -> bool {
+        rows >= MANY_ROWS && !self.target.holds.is_empty()
     }
 
     /// `action` is `Insert` or `Append`.

@@ -33,6 +33,31 @@ pub(super) enum Action {
     Parse(Vec<usize>),
 }
 
+/// How a statement that writes is put.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    /// For one row. It starts in a third of the time, and gives no row at all if it missed.
+    Single,
+    /// Has one good plan whatever the statistics say.
+    Probing,
+    /// Cheaper per row, but only for a table that the planner knows to be large.
+    Joined,
+}
+
+impl Action {
+    pub fn form(&self, rows: usize, is_table_large: bool) -> Form {
+        match self {
+            Action::Insert | Action::Append | Action::Update { .. } | Action::Delete { .. }
+                if rows == 1 =>
+            {
+                Form::Single
+            }
+            Action::Update { .. } | Action::Delete { .. } if is_table_large => Form::Joined,
+            _ => Form::Probing,
+        }
+    }
+}
+
 pub(super) struct Target {
     pub table: Table,
     pub holds: Vec<Holds>,
@@ -40,6 +65,7 @@ pub(super) struct Target {
 
 /// How many columns may narrow the search for rows without a key.
 const MOST_FILTERS: usize = 3;
+const NONE_MISSED: &str = "RETURNING NULL::int[]";
 
 impl Target {
     pub fn new(table: Table) -> Target {
@@ -99,14 +125,17 @@ impl Target {
 
     /// The statement and the types of its parameters. Unless [`Action`] says otherwise, it gives
     /// one array, of the ordinals of the rows that it missed, or NULL.
-    pub fn statement(&self, action: &Action) -> (String, Vec<Type>) {
+    pub fn statement(&self, action: &Action, form: Form) -> (String, Vec<Type>) {
         let (matched, written) = self.columns_of(action);
         let old = matched.iter().map(|column| ("old", *column));
         let arrays: Vec<_> = old.chain(written.iter().map(|column| ("new", *column))).collect();
-        let unnested: String = (arrays.iter().zip(2..))
-            .map(|((side, column), parameter)| format!(", unnest(${parameter}) AS {side}{column}"))
-            .collect();
-        let given = format!("(SELECT generate_series(1, $1) AS ordinal{unnested}) u");
+        let value = |((side, column), parameter): (&(&str, usize), usize)| match form {
+            Form::Single => format!(", (${parameter})[1] AS {side}{column}"),
+            _ => format!(", unnest(${parameter}) AS {side}{column}"),
+        };
+        let values: String = arrays.iter().zip(2..).map(value).collect();
+        let ordinals = if form == Form::Single { "$1" } else { "generate_series(1, $1)" };
+        let given = format!("(SELECT {ordinals} AS ordinal{values}) u");
         let table = self.table.relation.sql();
         let statement = match action {
             Action::Lock => {
@@ -117,17 +146,20 @@ impl Target {
                     self.same_key("old")
                 )
             }
-            Action::Insert => self.insert(&given),
+            Action::Insert => self.insert(&given, form),
+            Action::Append if form == Form::Single => {
+                format!("{} {NONE_MISSED}", self.insert_from(&given))
+            }
             Action::Append => {
                 format!("WITH done AS ({}) SELECT NULL::int[]", self.insert_from(&given))
             }
             Action::Update { is_guarded, columns } => {
                 let set = |c: usize| format!("{} = {}", self.name(c), self.sent("new", c));
                 let change = format!("UPDATE ONLY {table} t SET {} FROM", self.each(columns, set));
-                self.by_key(&change, &given, *is_guarded)
+                self.by_key(&change, &given, *is_guarded, form)
             }
             Action::Delete { is_guarded } => {
-                self.by_key(&format!("DELETE FROM ONLY {table} t USING"), &given, *is_guarded)
+                self.by_key(&format!("DELETE FROM ONLY {table} t USING"), &given, *is_guarded, form)
             }
             Action::Remove => self.remove(&given),
             Action::Count => format!(
@@ -182,20 +214,28 @@ impl Target {
             .map(|values| format!("ROW({values})"))
     }
 
-    /// A plain join lets the planner read the whole table when its statistics are stale. Here the
-    /// subquery must run once per row, and without sequential scans the table can only be reached
-    /// through the address that it finds.
-    fn by_key(&self, change: &str, given: &str, is_guarded: bool) -> String {
+    /// A plain join lets the planner read the whole table when its statistics are stale. A probe
+    /// must run once per row, and without sequential scans the table can only be reached through
+    /// the address that it finds.
+    fn by_key(&self, change: &str, given: &str, is_guarded: bool, form: Form) -> String {
         let [stored, sent] = self.whole_rows();
         let guard = match is_guarded {
             true => format!(" AND record_image_eq({stored}, {sent})"),
             false => String::new(),
         };
+        let (table, same_key) = (self.table.relation.sql(), self.same_key("old"));
+        let search = match form {
+            Form::Single => {
+                return format!("{change} {given} WHERE {same_key}{guard} {NONE_MISSED}");
+            }
+            Form::Joined => format!(" WHERE {same_key}"),
+            Form::Probing => format!(
+                ", LATERAL (SELECT t.ctid FROM ONLY {table} t WHERE {same_key} LIMIT 1) found \
+                 WHERE t.ctid = found.ctid"
+            ),
+        };
         format!(
-            "WITH done AS ({change} {given}, LATERAL (SELECT t.ctid FROM ONLY {} t WHERE {} \
-             LIMIT 1) found WHERE t.ctid = found.ctid{guard} RETURNING u.ordinal) {}",
-            self.table.relation.sql(),
-            self.same_key("old"),
+            "WITH done AS ({change} {given}{search}{guard} RETURNING u.ordinal) {}",
             unless_all_done("SELECT generate_series(1, $1) EXCEPT SELECT ordinal FROM done")
         )
     }
@@ -209,7 +249,7 @@ impl Target {
         )
     }
 
-    fn insert(&self, given: &str) -> String {
+    fn insert(&self, given: &str, form: Form) -> String {
         let (key, _) = self.columns_of(&Action::Lock);
         let names = self.each(&key, |column| self.name(column));
         // A table with an UPDATE rule refuses ON CONFLICT, even when the rule does not fire.
@@ -221,6 +261,9 @@ impl Target {
             ),
             false => format!("ON CONFLICT ({names}) DO NOTHING"),
         };
+        if form == Form::Single {
+            return format!("{} {unless_taken} {NONE_MISSED}", self.insert_from(given));
+        }
         let declared = |column: usize| {
             format!("{}::{}", self.sent("new", column), self.table.columns[column].declared_type)
         };
