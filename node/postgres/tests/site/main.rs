@@ -1,5 +1,6 @@
 //! Survey, set-up and apply against a real server. `PG_BIN` chooses its version.
 
+mod barriers;
 mod setup;
 mod survey;
 mod transactions;

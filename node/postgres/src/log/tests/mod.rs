@@ -4,6 +4,7 @@ mod changes;
 mod connections;
 mod gaps;
 mod lifecycle;
+mod sprints;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
