@@ -47,7 +47,8 @@ impl Attempt<'_> {
         mut progress: Progress,
     ) -> Result<(Commit, Report), Fault> {
         let mut report = Report::default();
-        let mut commit = Commit::default();
+        let is_repeatable = !work.pass.is_empty() && work.admit.is_empty();
+        let mut commit = Commit { is_repeatable, ..Commit::default() };
         let memory = &mut *self.memory;
         let is_unfinished = work.is_unfinished();
         for transaction in &work.apply {

@@ -79,6 +79,9 @@ pub struct Commit {
     /// Added to the error queue. One that is there already keeps its time of parking.
     pub park: Vec<ParkedRow>,
     pub conflicts: Vec<Conflict>,
+    /// It is a batch from the trails, and would be applied again if a crash took it back. So it
+    /// need not be durable before [`Writer::flush`].
+    pub is_repeatable: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,8 +159,14 @@ pub trait Writer {
     /// Writes these records as `commit` would, and leaves the transaction open.
     async fn stage(&mut self, commit: Commit) -> Result<(), Fault>;
 
-    /// Durable on success. After a fault the outcome is unknown.
+    /// Durable on success, unless it is repeatable. After a fault the outcome is unknown.
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault>;
+
+    /// Makes durable all that has been committed, by anyone. Until then, trails must not be purged
+    /// for a watermark. Called outside a transaction.
+    async fn flush(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// Does nothing outside a transaction.
     async fn rollback(&mut self) -> Result<(), Fault>;

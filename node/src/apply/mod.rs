@@ -4,6 +4,7 @@ pub mod as_of;
 mod retries;
 mod spill;
 mod trail_reader;
+mod watermark;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use as_of::holder::Served;
 use retries::Retries;
 use spill::SpillDir;
 pub use trail_reader::TrailReader;
+use watermark::DurableWatermark;
 
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::daemon::role::Role;
@@ -53,7 +55,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let mut trails = TrailReader::new(node, site);
     let mut inbox = site.errand_inbox.lock().await;
     let (mut growth, mut plans) = (node.trails.watch_growth(), node.control.watch());
-    let mut retries = Retries::new();
+    let (mut retries, mut watermark) = (Retries::new(), DurableWatermark::default());
     let (mut last_contention, mut contended_since) = (None::<Instant>, None);
     loop {
         growth.mark_unchanged();
@@ -63,7 +65,11 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
         applier.hold(site.as_of.holds().first().copied());
         trails.obeys_pauses = applier.progress().is_some();
         let step = applier.step(&mut *writer, &mut trails).await?;
-        publish(node, site, &applier);
+        publish(site, &applier);
+        if let Some(progress) = applier.progress() {
+            let durable = watermark.follow(progress.watermark, &mut *writer).await?;
+            node.trails.learn_watermarks([(site.origin, durable)]);
+        }
         while let Ok(errand) = inbox.try_recv() {
             retries.take(errand, &mut applier);
         }
@@ -129,7 +135,7 @@ fn memory_share(node: &Node) -> usize {
     plan.cluster.memory_budget as usize / plan.sites_on(&node.name).count().max(1)
 }
 
-fn publish(node: &Node, site: &HeldSite, applier: &Applier) {
+fn publish(site: &HeldSite, applier: &Applier) {
     let (Some(progress), Some(parked)) = (applier.progress(), applier.parked()) else { return };
     let applied = Some(Applied {
         frontiers: progress.frontiers.clone(),
@@ -137,7 +143,6 @@ fn publish(node: &Node, site: &HeldSite, applier: &Applier) {
         history_keys: applier.history_size() as u64,
         spilled_bytes: applier.spilled_bytes(),
     });
-    node.trails.learn_watermarks([(site.origin, progress.watermark)]);
     if *site.applied.borrow() != applied {
         site.applied.send_replace(applied);
     }

@@ -96,9 +96,12 @@ async fn capture(node: &Arc<Node>, site: &HeldSite) -> Result<Infallible, Fault>
     let mut stamper = Stamper::resume(site.origin, start);
     let (mut visibility, mut releases) = (Visibility::default(), Releases::default());
     let captured = metrics::counter!("toklat_captured_changes_total", "site" => site.name.clone());
+    // Apply waits to hear that capture runs, so the first read does not wait for news.
+    let mut patience = Duration::ZERO;
     loop {
-        log.read(&mut stamper, visibility.next_look().map_or(PATIENCE, |d| d.min(PATIENCE)))
+        log.read(&mut stamper, visibility.next_look().map_or(patience, |d| d.min(patience)))
             .await?;
+        patience = PATIENCE;
         if stamper.is_in_transaction() {
             append(stamper.cut_full_chunks())?;
         } else if stamper.reached() != *site.settled.borrow() {

@@ -74,8 +74,10 @@ async fn prepare(node: &Arc<Node>, site: &HeldSite) -> Result<(), Fault> {
     verdict?;
     database.prepare(&catalog).await?;
     if site.health.borrow().config_version == 0 {
-        // Only a site that is set up can store the epoch.
-        take_over(site).await?;
+        if !was_set_up {
+            // Only a site that is set up can store the epoch.
+            take_over(site).await?;
+        }
         copy::open_to_applications(node, site).await?;
     }
     site.health.send_modify(|health| health.config_version = plan.config_version);

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::propagation::Source;
 
 /// Nobody waits for an fsync but the database's log, so one can serve many records.
-const SYNC_INTERVAL: Duration = Duration::from_millis(50);
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 /// A failed write counts against the disk this long. Writers try again sooner than that.
 const DISK_PROBLEM_MEMORY: Duration = Duration::from_secs(8);
 /// Trails are purged by segments, so these must be small beside the limit.

@@ -9,6 +9,7 @@ use tokio_postgres::{Client, Statement};
 use toklat_converge::{Fault, Mark};
 use toklat_protocol::{Marker, Stored};
 
+use super::records::synchrony;
 use crate::fault::fault;
 use crate::session::{RAISE_MARKER, lost_row};
 
@@ -18,6 +19,7 @@ pub(super) struct Barriers {
     raise_marker: Statement,
     ids_since: Statement,
     solitude: Solitude,
+    was_alone: bool,
 }
 
 /// What capture must pass.
@@ -30,15 +32,23 @@ pub(super) enum Awaited {
 
 impl Barriers {
     pub async fn new(client: Client) -> Result<Barriers, Fault> {
-        let raise_marker =
-            format!("{RAISE_MARKER}, pg_snapshot_xmin(pg_current_snapshot())::text::int8");
+        let raise_marker = format!(
+            "{RAISE_MARKER}, pg_snapshot_xmin(pg_current_snapshot())::text::int8, \
+             set_config('synchronous_commit', $2, true)"
+        );
         let (raise_marker, ids_since) = tokio::try_join!(
             client.prepare(&raise_marker),
             // Outside a writing transaction, `age` counts from the next id to be handed out.
             client.prepare_typed("SELECT age(($1 % 4294967296)::text::xid)", &[Type::INT8]),
         )
         .map_err(fault)?;
-        Ok(Barriers { client, raise_marker, ids_since, solitude: Solitude::default() })
+        Ok(Barriers {
+            client,
+            raise_marker,
+            ids_since,
+            solitude: Solitude::default(),
+            was_alone: false,
+        })
     }
 
     /// Apply's transaction has got this id.
@@ -54,19 +64,35 @@ impl Barriers {
     }
 
     pub async fn put(&mut self, marker: &Marker) -> Result<Awaited, Fault> {
-        let (client, solitude, body) = (&self.client, &mut self.solitude, marker.to_bytes());
-        let first = solitude.since.map_or(solitude.transaction, |(_, tally)| tally).first;
+        let first = self.solitude.since.map_or(self.solitude.transaction, |(_, tally)| tally).first;
+        // Capture sees only what is flushed, but probably nobody will wait for it.
+        let is_flushed = !self.was_alone;
+        let age = async { self.client.query_one(&self.ids_since, &[&first]).await.map_err(fault) };
         // Two transactions in one round trip, in this order.
-        let (raised, age) = tokio::try_join!(
-            biased;
-            async { client.query_opt(&self.raise_marker, &[&body]).await },
-            async { client.query_one(&self.ids_since, &[&first]).await },
-        )
-        .map_err(fault)?;
-        let raised = raised.ok_or_else(|| lost_row("marker"))?;
-        let mark = Mark(raised.get::<_, i64>(0).cast_unsigned());
-        solitude.count(1);
-        Ok(solitude.awaited(mark, raised.get(1), age.get::<_, i32>(0).into()))
+        let ((mark, oldest_running), age) =
+            tokio::try_join!(biased; self.raise(Some(marker), is_flushed), age)?;
+        self.solitude.count(1);
+        let awaited = self.solitude.awaited(mark, oldest_running, age.get::<_, i32>(0).into());
+        self.was_alone = matches!(awaited, Awaited::Earlier(_));
+        if !is_flushed && !self.was_alone {
+            self.flush().await?;
+        }
+        Ok(awaited)
+    }
+
+    /// A commit that waits for the disk takes all earlier ones along.
+    pub async fn flush(&mut self) -> Result<(), Fault> {
+        self.raise(None, true).await?;
+        self.solitude.count(1);
+        Ok(())
+    }
+
+    /// Also returns the id of the oldest transaction that was running before.
+    async fn raise(&self, marker: Option<&Marker>, is_flushed: bool) -> Result<(Mark, i64), Fault> {
+        let (body, synchrony) = (marker.map(Stored::to_bytes), synchrony(is_flushed));
+        let row = self.client.query_opt(&self.raise_marker, &[&body, &synchrony]).await;
+        let row = row.map_err(fault)?.ok_or_else(|| lost_row("marker"))?;
+        Ok((Mark(row.get::<_, i64>(0).cast_unsigned()), row.get(1)))
     }
 }
 

@@ -334,6 +334,10 @@ impl Writer for PostgresWriter {
         Ok(())
     }
 
+    async fn flush(&mut self) -> Result<(), Fault> {
+        self.barriers.flush().await
+    }
+
     async fn rollback(&mut self) -> Result<(), Fault> {
         if self.is_open {
             self.link.run("ROLLBACK").await?;

@@ -19,7 +19,14 @@ const RUN_ROWS: usize = 1_000;
 const PREPARE: &str = "
     PREPARE raise_version AS UPDATE toklat.progress SET version = version + 1 WHERE id = 1
         RETURNING version - 1, pg_current_xact_id();
-    PREPARE store_progress (bytea) AS UPDATE toklat.progress SET state = $1 WHERE id = 1";
+    PREPARE store_progress (bytea, text) AS UPDATE toklat.progress SET state = $1 WHERE id = 1
+        RETURNING set_config('synchronous_commit', $2, true)";
+
+/// The value of `synchronous_commit`.
+pub(super) fn synchrony(is_durable: bool) -> &'static str {
+    if is_durable { "local" } else { "off" }
+}
+
 pub(super) const RAISE_VERSION: &str = "EXECUTE raise_version";
 
 type Parameters<'a> = Vec<Box<dyn ToSql + Sync + 'a>>;
@@ -84,8 +91,9 @@ impl Records {
             }
             outcome
         };
-        let last =
-            format!(r"EXECUTE store_progress('\x{}'); {last}", hex::encode(&commit.progress));
+        let (progress, synchrony) =
+            (hex::encode(&commit.progress), synchrony(!commit.is_repeatable));
+        let last = format!(r"EXECUTE store_progress('\x{progress}', '{synchrony}'); {last}");
         let (written, committed) = tokio::join!(answers, client.batch_execute(&last));
         written.and(committed).map_err(fault)
     }

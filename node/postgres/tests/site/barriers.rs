@@ -1,6 +1,7 @@
 //! When a barrier may stand for an earlier one, and what it finds out about the tables.
 
 use toklat_converge::{Commit, Guard, Mark, Writer};
+use toklat_postgres::PostgresSite;
 use toklat_protocol::{Catalog, Clock, Frontiers, Marker, TableRules};
 use toklat_servers::Postgres;
 use toklat_site::Site;
@@ -11,6 +12,17 @@ const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, v int)";
 
 fn barrier() -> Marker {
     Marker::Barrier { announce: Clock(1), seen: Frontiers::default() }
+}
+
+/// A site on a server of its own.
+async fn alone(settings: &str) -> (Postgres, PostgresSite) {
+    let server = Postgres::start_with(settings);
+    server.sql("postgres", TABLE);
+    let site = site_at(&server.url("postgres"), "shop");
+    let table = site.survey(&|_| true).await.unwrap().tables.remove(0);
+    let tables = [(table.name, TableRules { key: table.key, ..TableRules::default() })].into();
+    site.prepare(&Catalog { tables, ..Catalog::default() }).await.unwrap();
+    (server, site)
 }
 
 /// Inserts these keys, under a savepoint or not, and returns the mark to wait for.
@@ -32,12 +44,7 @@ async fn batch(writer: &mut dyn Writer, keys: std::ops::Range<i64>, is_sliced: b
 #[tokio::test]
 #[ignore = "needs PostgreSQL; ./test.sh runs it"]
 async fn a_barrier_stands_for_an_earlier_one_only_if_nobody_else_has_written() {
-    let server = Postgres::start_with("autovacuum = off");
-    server.sql("postgres", TABLE);
-    let site = site_at(&server.url("postgres"), "shop");
-    let table = site.survey(&|_| true).await.unwrap().tables.remove(0);
-    let tables = [(table.name, TableRules { key: table.key, ..TableRules::default() })].into();
-    site.prepare(&Catalog { tables, ..Catalog::default() }).await.unwrap();
+    let (server, site) = alone("autovacuum = off").await;
     let writer = &mut *site.writer().await.unwrap();
     writer.load().await.unwrap();
 
@@ -62,6 +69,23 @@ async fn a_barrier_stands_for_an_earlier_one_only_if_nobody_else_has_written() {
     let after = batch(writer, 4..5, false).await;
     assert!(second < during && during < after);
     assert_eq!(batch(writer, 5..6, false).await, after);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+async fn a_commit_outlives_a_crash_once_flushed_or_if_it_cannot_be_repeated() {
+    let (server, site) = alone("wal_writer_delay = 10s").await;
+    for (is_repeatable, flushes) in [(false, false), (true, true)] {
+        let writer = &mut *site.writer().await.unwrap();
+        let version = writer.begin().await.unwrap();
+        writer.commit(Commit { is_repeatable, ..Commit::default() }).await.unwrap();
+        if flushes {
+            writer.flush().await.unwrap();
+        }
+        server.crash();
+        server.restart();
+        assert_eq!(site.writer().await.unwrap().begin().await, Ok(version + 1));
+    }
 }
 
 #[tokio::test]
