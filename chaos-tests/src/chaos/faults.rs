@@ -125,6 +125,10 @@ impl Stage {
 
     fn degrade(&self, rng: &mut Rng) {
         let (percent, delay) = (rng.u8(5..=40), Duration::from_millis(rng.u64(10..300)));
+        self.degrade_by(percent, delay);
+    }
+
+    pub(super) fn degrade_by(&self, percent: u8, delay: Duration) {
         tell(&format!("lose {percent}% of all packets, and delay the rest by {delay:?}"));
         for from in &self.cluster.nodes {
             for to in &self.cluster.nodes {

@@ -1,6 +1,7 @@
 //! A fourth site that joins and leaves, always under the same name, and is written to in between.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -35,9 +36,15 @@ impl Stage {
         let [node, donor] = [(); 2].map(|()| rng.choice(FOUNDERS).expect("there are sites"));
         tell(&format!("add site {GUEST} ({engine:?}) on node {node}, copied from {donor}"));
         self.cluster.add_site(empty_site(GUEST, engine), node, &format!("copy_from = '{donor}'"));
-        self.cluster.begin_apply("");
+        self.begin_change("", rng);
         (self.guests.home, self.guests.seed) = (node, rng.u64(..));
         self.repairs.push(Repair::AwaitGuest);
+    }
+
+    /// On a quick network all steps would be over before the next fault.
+    fn begin_change(&self, options: &str, rng: &mut Rng) {
+        self.degrade_by(0, Duration::from_millis(rng.u64(20..150)));
+        self.cluster.begin_apply(options);
     }
 
     pub(super) fn await_guest(&mut self) {
@@ -61,7 +68,7 @@ impl Stage {
         let load = self.take_guest_load(rng);
         self.guests.kept.extend(load.finish());
         tell(&format!("remove site {GUEST}"));
-        self.cluster.begin_apply("");
+        self.begin_change("", rng);
         self.repairs.push(Repair::SeeGuestOff { is_drained: true });
     }
 
@@ -77,7 +84,7 @@ impl Stage {
             self.repairs.push(Repair::RestartDatabase(GUEST.to_owned()));
         }
         tell(&format!("give up site {GUEST}"));
-        self.cluster.begin_apply(&format!("--lost {GUEST}"));
+        self.begin_change(&format!("--lost {GUEST}"), rng);
         let ledgers = FOUNDERS.map(|site| self.cluster.site(site).rows("select id from ledger"));
         let arrived: BTreeSet<_> = ledgers.into_iter().flatten().collect();
         let mut acknowledged = load.finish();

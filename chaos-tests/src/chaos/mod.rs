@@ -44,7 +44,7 @@ pub fn run(seed: u64, line_up: LineUp, kinds: &[Fault], count: usize) {
         for fault in episode {
             let mut rng = rng.fork();
             stage.inject(fault, &mut rng);
-            pause(&mut rng, if fault.changes_sites() { 0..700 } else { 300..2500 });
+            pause(&mut rng, if fault.changes_sites() { 0..1200 } else { 300..2500 });
         }
         stage.heal();
         load.iter().for_each(Load::check);
@@ -55,6 +55,7 @@ pub fn run(seed: u64, line_up: LineUp, kinds: &[Fault], count: usize) {
     acknowledged.extend(load.into_iter().flat_map(Load::finish));
     verdict::check_data(&stage.cluster, &acknowledged);
     verdict::check_archive(&stage.cluster);
+    verdict::check_former_trails_go(&stage.cluster);
     verdict::check_roles_return(&stage);
     let (commits, seconds) = (acknowledged.len(), start.elapsed().as_secs());
     println!("seed {seed} passed: {count} faults, {commits} commits, {seconds} s");

@@ -1,11 +1,12 @@
 //! What must hold once the faults are healed and the load has stopped.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use super::load::{AUDIT, BALANCED};
 use super::stage::{FOUNDERS, Stage};
 use super::tell;
-use crate::{Cluster, Engine, Site};
+use crate::{Cluster, Engine, Site, eventually};
 
 pub fn check_data(cluster: &Cluster, acknowledged: &[String]) {
     tell("checking the sites");
@@ -35,6 +36,18 @@ pub fn check_data(cluster: &Cluster, acknowledged: &[String]) {
 
 pub fn check_archive(cluster: &Cluster) {
     assert!(!cluster.agreed_rows("select * from archive order by id").is_empty());
+}
+
+/// A removed site's trail goes only once every watermark has passed its end.
+pub fn check_former_trails_go(cluster: &Cluster) {
+    for node in &cluster.nodes {
+        let trails = || {
+            let entries = fs::read_dir(node.data_dir().join("trails")).into_iter().flatten();
+            let names = entries.flatten().map(|entry| entry.file_name().display().to_string());
+            names.filter(|name| !name.contains("damaged")).collect::<Vec<_>>()
+        };
+        eventually("one trail for each site", trails, |names| names.len() == cluster.sites.len());
+    }
 }
 
 /// The leader keeps roles from a node that failed often for up to ten minutes. Restarting all
