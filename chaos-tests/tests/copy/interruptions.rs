@@ -138,3 +138,24 @@ fn nodes_are_killed_at_each_step_of_a_copy_between_files() {
     });
     bank::assert_books(&cluster, transactions);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn a_copy_that_is_stuck_gives_way_to_a_truncate_at_the_donor() {
+    let (donor, (site, gate)) = (Site::new("a", Postgres), gated_site());
+    // More than all buffers on the way can take.
+    donor.sql(
+        "create table accounts (id int primary key, balance int, note text);
+         insert into accounts select id, 0, repeat('x', 1500) from generate_series(15000, 99999) id",
+    );
+    let mut cluster = Cluster::new(vec![donor], "");
+    cluster.add_site(site, "a", "copy_from = 'a'");
+    cluster.start();
+    await_gate(&cluster, &mut Vec::new());
+    cluster.site("a").sql(
+        "set lock_timeout = '60s'; truncate accounts; insert into accounts values (1, 2, 'left')",
+    );
+    drop(gate);
+    bank::await_joined(&cluster);
+    assert_eq!(cluster.agreed_rows("select * from accounts"), ["1|2|left"]);
+}

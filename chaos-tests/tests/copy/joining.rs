@@ -45,6 +45,33 @@ fn postgres_to_postgres() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn neither_side_needs_a_superuser() {
+    let [donor, newcomer] = ["a", "c"].map(|name| {
+        let mut site = Site::on_server(name, toklat_servers::Postgres::start());
+        site.sql(
+            "create role toklat login replication; grant create on database site to toklat;
+             grant create on schema public to toklat;
+             alter role toklat set session_replication_role = replica",
+        );
+        site.url = site.url.replace("postgres@", "toklat@");
+        site
+    });
+    donor.sql(
+        "create schema private; create sequence private.secret; create table private.notes (id int);
+         set role toklat; create table t (id serial primary key); insert into t default values",
+    );
+    let mut cluster = Cluster::new(vec![donor], "[[table]]\nname = 'private.*'\nexclude = true");
+    cluster.add_site(newcomer, "a", "copy_from = 'a'");
+    cluster.start();
+    bank::await_joined(&cluster);
+    cluster.run("status").says("the value of sequence private.secret, which Toklat's user may not");
+    cluster.site("c").sql("insert into t default values");
+    cluster.sync();
+    assert_eq!(cluster.agreed_rows("select id from t order by id"), ["1", "2"]);
+}
+
+#[test]
 fn a_new_cluster_copies_along_a_chain_and_within_one_node() {
     let mut cluster = Cluster::new(vec![bank::site("a", Sqlite)], "");
     cluster.add_site(Site::new("b", Sqlite), "a", "copy_from = 'a'");

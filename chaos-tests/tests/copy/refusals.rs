@@ -45,17 +45,17 @@ fn postgres_rows_are_replaced_only_by_name() {
 
 fn the_live_donor_is_no_backup(engine: Engine) {
     let mut cluster = bank::cluster(vec![bank::site("a", engine)], "");
-    let mut twin = Site::new("c", Sqlite);
-    twin.url = cluster.site("a").url.clone();
+    // Another spelling, which the configuration cannot tell from another database.
+    let (mut twin, url) = (Site::new("c", Sqlite), &cluster.site("a").url);
+    twin.url = match url.strip_prefix("sqlite://") {
+        Some(file) => {
+            std::os::unix::fs::symlink(file, cluster.folder().join("twin.db")).unwrap();
+            "sqlite:twin.db".to_owned()
+        }
+        None => format!("{url}?connect_timeout=9"),
+    };
     let transactions = bank::write_during(&bank::writers(&cluster), || {
         cluster.add_site(twin, "n", "copy_from = 'a'\nreplace_rows = ['*']");
-        // Another spelling, which the configuration cannot tell from another database.
-        cluster.edit_config(|text| {
-            let (before, entry) = text.rsplit_once("[[site]]").expect("the new entry");
-            let entry =
-                entry.replace("/a.db", "/./a.db").replace("/site'", "/site?connect_timeout=9'");
-            format!("{before}[[site]]{entry}")
-        });
         cluster.begin_apply("");
         await_refusal(&cluster, "c", "the URL leads to the live database of site a");
         cluster.remove_site_from_file("c");
@@ -90,6 +90,24 @@ fn a_donor_whose_writers_would_wait_is_refused() {
     bank::assert_books(&cluster, 0);
 }
 
+#[test]
+fn a_database_that_is_set_up_for_something_else_is_left_alone() {
+    let mut earlier = Cluster::new(vec![bank::site("c", Sqlite)], "");
+    earlier.start();
+    earlier.sync();
+    earlier.kill();
+    let mut cluster = planned(bank::site("a", Sqlite), earlier.take_site("c"));
+    cluster.start();
+    await_refusal(&cluster, "c", "still set up from an earlier time as site c");
+    cluster.site("c").sql("update _toklat_site set cluster = 'other'");
+    await_refusal(&cluster, "c", "set up as site \"c\" of cluster \"other\"");
+    cluster.site("c").sql("update _toklat_site set cluster = 'test', site = 'a'");
+    await_refusal(&cluster, "c", "a backup of site a from before that was removed or set up anew");
+    let site = cluster.take_site("c");
+    bank::assert_no_trace_of_a_copy(&site);
+    assert_eq!(site.rows("select count(*) from tags"), ["3"]);
+}
+
 /// A cluster that is not started, in which c is to copy from a.
 fn planned(donor: Site, newcomer: Site) -> Cluster {
     let mut cluster = Cluster::new(vec![donor], "");
@@ -115,11 +133,13 @@ fn what_sqlite_cannot_hold_is_named_first_and_never_altered() {
     assert!(!check.mentions("\"exact\""));
     check
         .says("table readings: column \"level\" is double precision at the donor and REAL here")
-        .says("table codes: column \"code\" is text at the donor and integer here");
+        .says("table codes: column \"code\" is text at the donor and INTEGER here");
 
     cluster.start();
     await_refusal(&cluster, "c", "table codes, row (id = 5): column \"code\" cannot hold");
     assert!(cluster.node("a").log().contains("column \"level\" is double precision"));
+    let early = cluster.site("c").try_sql("insert into codes values (6, 6)").unwrap_err();
+    assert!(early.contains("still copying"), "{early}");
     cluster.site("c").sql("drop table codes");
     await_refusal(&cluster, "c", "table readings, row (id = 2): column \"level\" cannot hold");
     cluster.site("a").sql("update readings set level = null where id = 2");

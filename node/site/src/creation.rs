@@ -111,7 +111,7 @@ impl TableDescription {
             (column.stored_as != there.stored_as && !there.kind.holds(column.kind)).then(|| {
                 let problem = format!(
                     "column \"{name}\" is {} at the donor and {} here, which cannot hold all such \
-                     values exactly; one that does not fit stops the copy, and is parked later on",
+                     values exactly; one that does not fit stops the copy",
                     column.declared, there.declared
                 );
                 let fix = "if such values occur, create the table beforehand with another type";

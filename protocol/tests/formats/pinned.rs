@@ -115,6 +115,7 @@ fn frames() {
             vec![3, 1, 1, b'n', 40, 1, 8, 9],
         ),
         (Frame::Control("{}".into()), vec![6, b'{', b'}']),
+        (Frame::Copy("ab".into()), vec![8, b'a', b'b']),
         (
             Frame::Route { from: "a".into(), to: "b".into(), hops_left: 3 },
             vec![7, 1, b'a', 1, b'b', 3],

@@ -145,8 +145,16 @@ pub(crate) async fn release(client: &Client) -> Result<(), Fault> {
     if statements.is_empty() {
         return Ok(());
     }
-    // Long enough for autovacuum to give way.
-    sql::run(client, &format!("SET LOCAL lock_timeout = '5s'; {}", statements.join("; "))).await
+    // One by one, since a transaction can lock only so many tables. Autovacuum gives way in time.
+    let guarded = "SELECT tgrelid::regclass::text FROM pg_trigger \
+         WHERE tgfoid = 'toklat_copy.guard'::regproc";
+    for row in sql::rows(client, guarded).await? {
+        let table: &str = row.get(0);
+        let drop =
+            format!("SET LOCAL lock_timeout = '1500ms'; DROP TRIGGER toklat_copy ON {table}");
+        sql::run(client, &drop).await?;
+    }
+    sql::run(client, &statements.join("; ")).await
 }
 
 #[async_trait(?Send)]

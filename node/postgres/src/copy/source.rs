@@ -1,9 +1,11 @@
 //! Reads a site's tables as they were at one point of its log.
 //!
 //! A temporary slot gives the point and its snapshot, and goes with its connection. No lock is held
-//! between two pieces, so a TRUNCATE or an ALTER TABLE waits for one piece at most.
+//! between two pieces, and a slow piece gives way to a TRUNCATE or an ALTER TABLE.
 
+use std::convert::Infallible;
 use std::pin::pin;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -23,6 +25,8 @@ use crate::writer::records;
 
 const FEWEST_RANGE_PAGES: u64 = 64;
 const MOST_RANGE_PAGES: u64 = 4096;
+/// Most pieces are read sooner than this, so waiting for them spares the copy a new attempt.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct PostgresSource {
     /// Its open transaction keeps the snapshot alive.
@@ -83,7 +87,26 @@ impl PostgresSource {
             let done = work(client).await?;
             sql::run(client, "COMMIT").await.map(|()| done)
         };
-        self.pool.with(in_transaction).await
+        tokio::select! {
+            done = self.pool.with(in_transaction) => done,
+            Err(fault) = self.give_way(table) => Err(fault),
+        }
+    }
+
+    /// Fails once someone waits to have the table alone, since all its users queue behind them.
+    async fn give_way(&self, table: &Table) -> Result<Infallible, Fault> {
+        let is_awaited = format!(
+            "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'
+                AND relation = {}
+                AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))",
+            table.relation.oid
+        );
+        loop {
+            tokio::time::sleep(LOCK_PATIENCE).await;
+            if sql::row(&self.anchor, &is_awaited).await?.get(0) {
+                return Err(altered(&table.relation.name));
+            }
+        }
     }
 }
 
