@@ -33,6 +33,11 @@ impl Lease {
         Lease { server: Some(server), is_pooled: false }
     }
 
+    /// For a server that has the database already.
+    pub fn as_it_is(server: Postgres) -> Lease {
+        Lease { server: Some(server), is_pooled: false }
+    }
+
     fn new(server: Postgres, is_pooled: bool) -> Lease {
         server.create_database(DATABASE);
         Lease { server: Some(server), is_pooled }

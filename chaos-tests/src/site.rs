@@ -65,6 +65,13 @@ impl Site {
         Site { name: name.into(), url, database: Database::Postgres(lease) }
     }
 
+    /// Crashes the site's server and promotes its `standby`, which the methods here then use.
+    pub fn fail_over_to(&mut self, standby: Postgres) {
+        self.server().crash();
+        standby.promote();
+        self.database = Database::Postgres(Lease::as_it_is(standby));
+    }
+
     pub fn engine(&self) -> Engine {
         match self.database {
             Database::Postgres(_) => Engine::Postgres,

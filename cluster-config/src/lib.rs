@@ -26,5 +26,5 @@ pub use file::ConfigFile;
 pub use pattern::{PatternError, TablePattern};
 pub use schema::json_schema;
 pub use tables::{ConflictRule, OnDelete, Resolve, TableEntry, TableSettings};
-pub use template::template;
+pub use template::{template, template_for_tables};
 pub use url::{Engine, Location, SiteUrl, UrlError};

@@ -28,11 +28,13 @@ name = "toklat"
 # copy_from = "SITE" to its entry.
 "#;
 
-const TABLES: &str = r#"
+const ALL_TABLES: &str = r#"
 # Every table of every schema. Later entries refine earlier ones.
 [[table]]
 name = "*"
+"#;
 
+const EXAMPLES: &str = r#"
 # Leave tables out:
 # [[table]]
 # name = "tmp_*"
@@ -51,6 +53,17 @@ name = "*"
 
 /// A cluster.toml with one site and one local node for each URL. What it returns parses.
 pub fn template(sites: &[String]) -> Result<String, ConfigError> {
+    with_entries(sites, ALL_TABLES)
+}
+
+/// As [`template`], for the tables that these patterns match.
+pub fn template_for_tables(sites: &[String], patterns: &[String]) -> Result<String, ConfigError> {
+    let entry =
+        |pattern: &String| format!("\n[[table]]\nname = {}\n", toml::Value::from(pattern.as_str()));
+    with_entries(sites, &patterns.iter().map(entry).collect::<String>())
+}
+
+fn with_entries(sites: &[String], tables: &str) -> Result<String, ConfigError> {
     if !(1..=MAX_SITES).contains(&sites.len()) {
         let message = format!("expected 1 to {MAX_SITES} database URLs, got {}", sites.len());
         return Err(ConfigError::new(&message, "try `toklat init sqlite:east.db sqlite:west.db`"));
@@ -82,7 +95,8 @@ node = "n{number}"
 "#
         );
     }
-    file += TABLES;
+    file += tables;
+    file += EXAMPLES;
     Cluster::parse(&file, "the new cluster.toml")?;
     Ok(file)
 }

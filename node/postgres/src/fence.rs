@@ -70,7 +70,7 @@ pub(crate) async fn take_over(
     Ok(None)
 }
 
-async fn end_predecessors(client: &Client, epoch: u64) -> Result<(), Fault> {
+pub(crate) async fn end_predecessors(client: &Client, epoch: u64) -> Result<(), Fault> {
     let end = format!(
         "SELECT pg_terminate_backend(pid) FROM pg_locks \
          WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND objsubid = 2 \

@@ -41,6 +41,16 @@ pub trait Site: Copyable + Send + Sync {
     /// Looks at the server and the tables, and changes nothing.
     async fn survey(&self, is_wanted: TableFilter<'_>) -> Result<Survey, Fault>;
 
+    /// The statements by which an administrator gives the site's user all that it lacks, and no
+    /// more. `elsewhere` are the tables of all sites, which a copy may have to create here.
+    async fn grants(
+        &self,
+        _is_wanted: TableFilter<'_>,
+        _elsewhere: &[TableName],
+    ) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// The statements that [`Site::prepare`] would run now. Changes nothing.
     async fn plan(&self, catalog: &Catalog) -> Result<Vec<String>, Fault>;
 

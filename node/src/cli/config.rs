@@ -4,6 +4,7 @@ use std::path::Path;
 
 use toklat_cluster_config::{Cluster, ConfigFile, Difference, Node, Site, json_schema};
 
+use super::check::capture_url::refuse_losing_a_slot;
 use super::confirm::Consent;
 use super::output::{self, indented, say};
 use super::remote::with_client;
@@ -129,6 +130,7 @@ async fn apply(
     }
     old.check_change(new).map_err(Failure::Usage)?;
     check_lost(old, new, &lost).map_err(Failure::Usage)?;
+    refuse_losing_a_slot(client, old, file).await?;
     let mut told = vec![format!("Changes to version {}:", current.version)];
     told.extend(lines(&differences).iter().map(|line| indented(line)));
     told.extend(consequences(old, new, &lost));

@@ -22,6 +22,11 @@ pub fn readers_of(cluster: &Cluster) -> Readers {
     if has_password { Readers::Owner } else { Readers::Anyone }
 }
 
+pub fn refuse_existing_config(path: &Path) -> Result<(), Failure> {
+    let cause = "it exists already. Edit it, or name another file with --config";
+    path.symlink_metadata().map_or(Ok(()), |_| Err(Failure::of_file("write", path, cause)))
+}
+
 /// Fails if there is such a file already.
 pub fn create(path: &Path, contents: &str, readers: Readers) -> Result<(), Failure> {
     write(path, contents, readers, |file| file.persist_noclobber(path))

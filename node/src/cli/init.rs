@@ -20,10 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, path: &Path) -> Result<(), Failure> {
-    if path.symlink_metadata().is_ok() {
-        let cause = "it exists already. Edit it, or name another file with --config";
-        return Err(Failure::of_file("write", path, cause));
-    }
+    files::refuse_existing_config(path)?;
     let urls = args.urls.into_iter().map(|url| as_seen_from(path, url));
     let urls: Vec<String> = urls.collect::<Result<_, _>>()?;
     let refused = |error: ConfigError| Failure::Usage(error.to_string());

@@ -10,6 +10,7 @@ mod demo;
 mod durations;
 mod errors;
 mod files;
+mod import;
 mod init;
 mod names;
 mod node;
@@ -62,6 +63,8 @@ enum Command {
     Demo(demo::Args),
     /// Write a commented cluster.toml for these databases
     Init(init::Args),
+    /// Write a cluster.toml from PostgreSQL's publications and subscriptions
+    Import(import::Args),
     /// Make what is missing of the CA and the node and operator credentials
     Certs(certs::Args),
     /// Try every database and table, change nothing, and say what to mend
@@ -115,6 +118,7 @@ fn run(command: Command, path: &Path) -> Result<(), Failure> {
     match command {
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Init(args) => init::run(args, path),
+        Command::Import(args) => block_on(import::run(args, path)),
         Command::Certs(args) => certs::run(args, &load(path)?),
         Command::Check(args) => block_on(check::run(args, &load(path)?)),
         Command::Node(args) => node::run(args, load(path)?),

@@ -87,13 +87,12 @@ pub async fn run(args: Args, config_path: &Path) -> Result<(), Failure> {
 fn by_url(url: &str) -> Result<Target, Failure> {
     let url = url.parse::<SiteUrl>().map_err(|error| Failure::Usage(error.to_string()))?;
     let nameless = SiteName { cluster: String::new(), site: String::new() };
-    target(url.to_string(), sites::open(nameless, &url, Path::new(".")))
+    target(url.to_string(), sites::open_at(nameless, &url, None, Path::new("."), None))
 }
 
 fn by_name(config: &ConfigFile, name: &str) -> Result<Target, Failure> {
     let site = names::site(&config.cluster, name)?;
-    let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
-    target(format!("site {}", site.name), sites::open(name, &site.url, &config.dir))
+    target(format!("site {}", site.name), sites::open(&config.cluster.name, site, &config.dir))
 }
 
 fn target(title: String, opened: Result<Arc<dyn Site>, Fault>) -> Result<Target, Failure> {

@@ -23,9 +23,7 @@ pub async fn preview(
 ) -> Result<Option<Preview>, Fault> {
     let cluster = &config.cluster;
     let name = |site: &str| SiteName { cluster: cluster.name.clone(), site: site.to_owned() };
-    let open = |entry: &toklat_cluster_config::Site| {
-        sites::open(name(&entry.name), &entry.url, &config.dir)
-    };
+    let open = |entry: &toklat_cluster_config::Site| sites::open(&cluster.name, entry, &config.dir);
     let Some(donor) = entry.copy_from.as_deref().and_then(|donor| cluster.site(donor)) else {
         return Ok(None);
     };

@@ -56,8 +56,7 @@ impl Host for NodeHost {
 /// A node that cannot even spell its own site's URL is better not started.
 pub fn check_own_urls(config: &ConfigFile, node: &str) -> Result<(), Failure> {
     for site in config.cluster.sites.iter().filter(|site| site.node == node) {
-        let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
-        sites::open(name, &site.url, &config.dir)
+        sites::open(&config.cluster.name, site, &config.dir)
             .map_err(|fault| Failure::Usage(format!("site {}: {fault}", site.name)))?;
     }
     Ok(())
@@ -89,7 +88,10 @@ pub fn open_entry(
     }
     let name =
         SiteName { cluster: node.control.plan().cluster.name.clone(), site: entry.name.clone() };
-    sites::open_as_holder(name, &url, &file.dir, epoch)
+    let own_standby = own.as_ref().and_then(|own| own.capture_url.as_ref());
+    let standby = entry.capture_url.as_ref().map(|url| url.with_secret_from(own_standby));
+    let standby = standby.transpose().map_err(|error| stopped(&error))?;
+    sites::open_at(name, &url, standby.as_ref(), &file.dir, epoch)
 }
 
 /// Whether this node could run the site's roles, or else why not. Changes nothing.

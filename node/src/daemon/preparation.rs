@@ -23,7 +23,9 @@ pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
         // A table that cannot be added yet must not hold up those that replicate already.
         let was_set_up = site.trail.trail.extent().written.is_some();
         // Capture finds a gap by itself, and is the one to report it.
-        let is_settled = matches!(result, Ok(()) | Err(Fault::Gap(_)));
+        let is_joining =
+            node.control.plan().life_of(site.origin).is_some_and(|it| it.donor().is_some());
+        let is_settled = result.is_ok() || (matches!(result, Err(Fault::Gap(_))) && !is_joining);
         let can_run = is_settled || (result == Err(Fault::Contention) && was_set_up);
         site.health.send_modify(|health| {
             let problem = result.as_ref().err().filter(|_| !is_settled);

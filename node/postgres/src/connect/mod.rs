@@ -1,6 +1,7 @@
 //! Connections to a site: ordinary ones, and the one that streams its log.
 
 mod replication;
+mod route;
 mod session;
 mod tls;
 mod transport;
@@ -8,13 +9,22 @@ mod url;
 
 use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::config::{self, SslNegotiation};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use toklat_converge::Fault;
 
 pub(crate) use replication::{Replication, server_error};
+pub(crate) use route::Pin;
+use route::Route;
+use session::Incarnation;
 pub(crate) use transport::Socket;
 use transport::{AlreadyNegotiated, Transport};
 use url::{Host, Settings, SslMode};
@@ -22,17 +32,66 @@ use url::{Host, Settings, SslMode};
 use crate::fault::{lost_connection, with_causes};
 use crate::fence;
 
+/// Once one host has answered as a primary, the others have this long to claim a later timeline.
+const RIVAL_PATIENCE: Duration = Duration::from_millis(500);
+const VISIT_PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub(crate) struct Connector {
     settings: Arc<Settings>,
+    route: Arc<Route>,
+    /// Where the log is read, if not here.
+    standby: Option<Box<Connector>>,
     /// Set on the node that runs the site's roles.
     pub epoch: Option<u64>,
 }
 
+/// A connection, what answered it, and the task that drives it, if any.
+type Greeted<T> = (T, Incarnation, Option<AbortHandle>);
+
 impl Connector {
     pub fn parse(url: &str) -> Result<Connector, Fault> {
-        let settings = Settings::parse(url, |name| std::env::var(name).ok())?;
-        Ok(Connector { settings: settings.into(), epoch: None })
+        let settings = Settings::parse(url, |name| std::env::var(name).ok())?.into();
+        Ok(Connector { settings, route: Arc::default(), standby: None, epoch: None })
+    }
+
+    pub fn set_standby(&mut self, url: &str) -> Result<(), Fault> {
+        let stopped =
+            |problem: &dyn fmt::Display| Fault::Stopped(format!("capture_url: {problem}"));
+        let standby = Connector::parse(url).map_err(|fault| stopped(&fault))?;
+        if standby.settings.skips_standbys {
+            return Err(stopped(
+                &"it may lead to another server than the standby. Fix: name one host, and no \
+                  target_session_attrs",
+            ));
+        }
+        self.standby = Some(standby.into());
+        Ok(())
+    }
+
+    pub fn standby(&self) -> Option<Connector> {
+        Some(Connector { epoch: self.epoch, ..*self.standby.clone()? })
+    }
+
+    pub fn has_several_hosts(&self) -> bool {
+        self.settings.hosts.len() > 1
+    }
+
+    /// Keeps later connections on the server that the last one reached.
+    pub fn pin(&self) -> Pin {
+        self.route.pin()
+    }
+
+    /// A connection to each of the URL's hosts, standbys too, with the host's name.
+    pub async fn visit_all(&self) -> Vec<(String, Result<Client, Fault>)> {
+        let visit = async |host: &Host| {
+            let visit =
+                self.attempt(host, async |transport| self.log_in("survey", transport).await);
+            let silent = |_| Err(Fault::Unavailable("no answer within a second".into()));
+            let greeted = timeout(VISIT_PATIENCE, visit).await.unwrap_or_else(silent);
+            (host.to_string(), greeted.map(|(client, ..)| client))
+        };
+        join_all(self.settings.hosts.iter().map(visit)).await
     }
 
     /// `purpose` shows in `pg_stat_activity`.
@@ -50,8 +109,11 @@ impl Connector {
 
     pub async fn replicate(&self) -> Result<Replication, Fault> {
         let name = self.application_name("log");
-        let log_in =
-            async |transport| Ok(Replication::log_in(&self.settings, &name, transport).await?);
+        let log_in = async |transport| {
+            let (connection, server) =
+                Replication::log_in(&self.settings, &name, transport).await?;
+            Ok((connection, server, None))
+        };
         let mut connection = self.establish(log_in).await?;
         // The ordinary connection that goes with this one is the one that checks the epoch.
         if let Some(epoch) = self.epoch {
@@ -60,37 +122,80 @@ impl Connector {
         Ok(connection)
     }
 
-    /// Tries each host in turn. If any of them may yet come up, the failure is a passing one.
     async fn establish<T>(
         &self,
-        log_in: impl AsyncFn(Transport) -> Result<T, Fault>,
+        log_in: impl AsyncFn(Transport) -> Result<Greeted<T>, Fault>,
     ) -> Result<T, Fault> {
-        let (mut failures, mut may_pass) = (Vec::new(), false);
-        for host in &self.settings.hosts {
-            for &asks_for_tls in tls_attempts(self.settings.ssl_mode, host) {
-                let attempt = async {
-                    log_in(Transport::open(&self.settings, host, asks_for_tls).await?).await
-                };
-                let fault = match tokio::time::timeout(self.settings.connect_timeout, attempt).await
-                {
-                    Ok(Ok(connection)) => return Ok(connection),
-                    Ok(Err(fault)) => fault,
-                    Err(_) => Fault::Unavailable("no answer within connect_timeout".into()),
-                };
-                failures.push(format!("cannot connect to PostgreSQL at {host}: {fault}"));
-                // Only a rejection can be due to having, or not having, TLS.
-                if matches!(fault, Fault::Unavailable(_)) {
-                    may_pass = true;
-                    break;
-                }
-            }
+        let index = match self.route.pinned_host() {
+            Some(index) => index,
+            None if self.has_several_hosts() => self.find_primary().await?,
+            None => 0,
+        };
+        let host = &self.settings.hosts[index];
+        let (connection, server, task) = self.attempt(host, log_in).await?;
+        if self.settings.skips_standbys && server.timeline.is_none() {
+            return Err(is_standby(host));
         }
-        failures.dedup();
-        let message = failures.join("; ");
-        Err(if may_pass { Fault::Unavailable(message) } else { Fault::Stopped(message) })
+        self.route.admit(index, server, task)?;
+        Ok(connection)
     }
 
-    async fn log_in(&self, purpose: &str, transport: Transport) -> Result<Client, Fault> {
+    /// A former primary may come back as one, so the latest timeline counts, not the first host.
+    /// If any host may yet come up, the failure is a passing one.
+    async fn find_primary(&self) -> Result<usize, Fault> {
+        let ask = async |(index, host): (usize, &Host)| {
+            let log_in = async |transport| self.log_in("search", transport).await;
+            let timeline = self.attempt(host, log_in).await?.1.timeline;
+            Ok::<_, Fault>((timeline.ok_or_else(|| is_standby(host))?, index))
+        };
+        let mut answers: FuturesUnordered<_> =
+            self.settings.hosts.iter().enumerate().map(ask).collect();
+        let mut failures = Vec::new();
+        while let Some(answer) = answers.next().await {
+            let mut best = match answer {
+                Ok(primary) => primary,
+                Err(fault) => {
+                    failures.push(fault);
+                    continue;
+                }
+            };
+            let deadline = Instant::now() + RIVAL_PATIENCE;
+            while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
+                best = answer.ok().filter(|rival| rival.0 > best.0).unwrap_or(best);
+            }
+            return Ok(best.1);
+        }
+        Err(summary(failures))
+    }
+
+    async fn attempt<T>(
+        &self,
+        host: &Host,
+        log_in: impl AsyncFn(Transport) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut failures = Vec::new();
+        for &asks_for_tls in tls_attempts(self.settings.ssl_mode, host) {
+            let attempt =
+                async { log_in(Transport::open(&self.settings, host, asks_for_tls).await?).await };
+            let said = |fault: &dyn fmt::Display| {
+                format!("cannot connect to PostgreSQL at {host}: {fault}")
+            };
+            let fault = match timeout(self.settings.connect_timeout, attempt).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(Fault::Unavailable(cause))) => Fault::Unavailable(said(&cause)),
+                Ok(Err(fault)) => Fault::Stopped(said(&fault)),
+                Err(_) => Fault::Unavailable(said(&"no answer within connect_timeout")),
+            };
+            failures.push(fault);
+            // Only a rejection can be due to having, or not having, TLS.
+            if failures.iter().any(may_pass) {
+                break;
+            }
+        }
+        Err(summary(failures))
+    }
+
+    async fn log_in(&self, purpose: &str, transport: Transport) -> Result<Greeted<Client>, Fault> {
         let settings = &*self.settings;
         let mut config = Config::new();
         config.user(&settings.user).dbname(&settings.database).options(session::options(settings));
@@ -103,18 +208,19 @@ impl Connector {
         }
         let (client, connection) =
             config.connect_raw(transport, AlreadyNegotiated).await.map_err(login_fault)?;
-        tokio::spawn(async {
+        let task = tokio::spawn(async {
             if let Err(error) = connection.await {
                 tracing::debug!("a connection to PostgreSQL ended: {error}");
             }
         });
-        for message in client.simple_query(session::GREETING).await.map_err(login_fault)? {
-            if let SimpleQueryMessage::Row(row) = message {
-                let columns = [0, 1].map(|index: usize| row.try_get(index).ok().flatten());
-                session::check_greeting(settings, columns)?;
-            }
-        }
-        Ok(client)
+        let answer = client.simple_query(session::GREETING).await.map_err(login_fault)?;
+        let row = answer.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        let server =
+            session::read_greeting([0, 1, 2].map(|index: usize| row?.try_get(index).ok()?))?;
+        Ok((client, server, Some(task.abort_handle())))
     }
 
     fn application_name(&self, purpose: &str) -> String {
@@ -125,6 +231,26 @@ impl Connector {
 impl fmt::Debug for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connector").field("hosts", &self.settings.hosts).finish_non_exhaustive()
+    }
+}
+
+fn is_standby(host: &Host) -> Fault {
+    Fault::Unavailable(format!("cannot connect to PostgreSQL at {host}: the server is a standby"))
+}
+
+fn may_pass(fault: &Fault) -> bool {
+    matches!(fault, Fault::Unavailable(_))
+}
+
+fn summary(mut failures: Vec<Fault>) -> Fault {
+    failures.dedup();
+    let mut messages: Vec<String> = failures.iter().map(Fault::to_string).collect();
+    messages.sort();
+    let message = messages.join("; ");
+    if failures.iter().any(may_pass) {
+        Fault::Unavailable(message)
+    } else {
+        Fault::Stopped(message)
     }
 }
 

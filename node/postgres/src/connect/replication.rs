@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::config::ChannelBinding;
 use toklat_converge::Fault;
 
-use super::session;
+use super::session::{self, Incarnation};
 use super::transport::{Socket, Transport};
 use super::url::Settings;
 use crate::fault::{ServerError, lost_connection};
@@ -53,7 +53,7 @@ impl Replication {
         settings: &Settings,
         application_name: &str,
         transport: Transport,
-    ) -> Result<Replication, CommandError> {
+    ) -> Result<(Replication, Incarnation), CommandError> {
         let mut connection = Replication { socket: transport.socket, input: BytesMut::new() };
         let options = session::options(settings);
         let parameters = [
@@ -67,9 +67,8 @@ impl Replication {
         connection.authenticate(settings, transport.binding).await?;
         connection.answer().await?;
         let greeting = connection.query(session::GREETING).await?;
-        let columns = [0, 1].map(|index| greeting.get(index).and_then(Option::as_deref));
-        session::check_greeting(settings, columns).map_err(CommandError::Other)?;
-        Ok(connection)
+        let columns = [0, 1, 2].map(|index| greeting.get(index).and_then(Option::as_deref));
+        Ok((connection, session::read_greeting(columns).map_err(CommandError::Other)?))
     }
 
     /// Returns the last row.

@@ -40,7 +40,9 @@ const PINNED: [(&str, &str); 25] = [
 
 /// The first query of a connection. `transaction_timeout` exists only from version 17.
 pub(super) const GREETING: &str = "
-    SELECT pg_catalog.current_setting('toklat.is_direct', true), pg_catalog.pg_is_in_recovery(),
+    SELECT pg_catalog.current_setting('toklat.is_direct', true), pg_catalog.pg_postmaster_start_time(),
+        CASE WHEN NOT pg_catalog.pg_is_in_recovery()
+            THEN pg_catalog.left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8) END,
         CASE WHEN pg_catalog.current_setting('transaction_timeout', true) IS NOT NULL
             THEN pg_catalog.set_config('transaction_timeout', '0', false) END";
 
@@ -50,18 +52,20 @@ pub(super) fn options(settings: &Settings) -> String {
     std::iter::once(settings.options.clone()).chain(pinned).collect()
 }
 
-/// Takes the first two columns of the answer to [`GREETING`].
-pub(super) fn check_greeting(
-    settings: &Settings,
-    [is_direct, is_standby]: [Option<&str>; 2],
-) -> Result<(), Fault> {
-    if is_direct != Some("on") {
-        Err(pooler())
-    } else if settings.skips_standbys && is_standby == Some("t") {
-        Err(Fault::Unavailable("the server is a standby".into()))
-    } else {
-        Ok(())
-    }
+/// One run of one server.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Incarnation {
+    started: String,
+    /// In eight hexadecimal digits. `None` on a standby.
+    pub timeline: Option<String>,
+}
+
+/// Takes the first three columns of the answer to [`GREETING`].
+pub(super) fn read_greeting(
+    [is_direct, started, timeline]: [Option<&str>; 3],
+) -> Result<Incarnation, Fault> {
+    let started = started.filter(|_| is_direct == Some("on")).ok_or_else(pooler)?.to_owned();
+    Ok(Incarnation { started, timeline: timeline.map(str::to_owned) })
 }
 
 /// For an error before the connection is ready.

@@ -16,7 +16,7 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a URL says. It holds the password, so it is not `Debug`.
 pub(super) struct Settings {
-    /// Tried in order. Never empty.
+    /// Never empty.
     pub hosts: Vec<Host>,
     pub user: String,
     pub password: Option<String>,
@@ -75,6 +75,8 @@ impl Settings {
         // The values that ask for a standby are left out: Toklat writes to every site.
         let targets = [("any", false), ("read-write", true), ("primary", true)];
         let settings = Settings {
+            skips_standbys: given.choice("target_session_attrs", &targets)? == Some(true)
+                || hosts.len() > 1,
             hosts,
             password: given.take("password").or_else(|| environment("PGPASSWORD")),
             database: given.take("dbname").unwrap_or_else(|| user.clone()),
@@ -88,7 +90,6 @@ impl Settings {
             connect_timeout: given.connect_timeout()?,
             application_name: given.take("application_name").unwrap_or_else(|| "toklat".into()),
             options: given.take("options").unwrap_or_default(),
-            skips_standbys: given.choice("target_session_attrs", &targets)?.unwrap_or(false),
         };
         match given.0.into_keys().next() {
             Some(name) => Err(invalid(format!("has the parameter `{name}`, which is unknown"))),

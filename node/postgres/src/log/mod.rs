@@ -14,6 +14,7 @@ mod pgoutput;
 mod reader;
 mod relations;
 mod slot;
+mod source;
 mod sprint;
 mod stream;
 #[cfg(test)]
@@ -39,6 +40,8 @@ use origins::Clearance;
 use reader::Reader;
 use relations::Relations;
 use slot::Walsender;
+pub(crate) use slot::slot_is_gone;
+use source::Source;
 use translator::Translator;
 use watch::Watched;
 
@@ -51,9 +54,12 @@ pub(crate) async fn open(
     trail_end: Option<Checkpoint>,
 ) -> Result<(Box<dyn Log>, Checkpoint), Fault> {
     let client = Rc::new(connector.connect("capture").await?);
+    let pin = connector.pin();
     let site = SiteRow::read(&client, name).await?;
-    let walsender = Walsender::connect(connector).await?;
-    let history = walsender.history.clone();
+    let position = trail_end.as_ref().unwrap_or(&site.start).position;
+    let source = Source::choose(connector, &client, &site.slot, position.0.into()).await?;
+    let walsender = Walsender::connect(&source.connector).await?;
+    let history = source.primarys_history(connector, &walsender.history).await?;
     let log_identity = site.identity.cast_unsigned() ^ history.system_identifier;
     let mut start = trail_end.unwrap_or_else(|| {
         let witness = Witness { timeline: history.timeline, ..Witness::default() };
@@ -69,7 +75,8 @@ pub(crate) async fn open(
         return Err(Breach { gap, identity: site.identity }.store(&client).await);
     }
     seal::enforce(&client).await?;
-    continuity.check_slot(&client, &site.slot).await?;
+    Source::check_history(&walsender.history, &history, &start)?;
+    continuity.check_slot(&source.client, &source.slot).await?;
     start.witness.timeline = history.timeline;
 
     let catalog = read_catalog(&client, start.catalog).await?;
@@ -77,10 +84,10 @@ pub(crate) async fn open(
     let translator = Translator::new(relations, start.position);
     let may_filter = site.has_origin && site.version >= FIRST_WITH_ORIGIN_OPTION;
     let clearance = if may_filter { Clearance::seek(&client).await? } else { None };
-    let clients = [client.clone(), client.clone()];
+    let (clients, slot) = ([source.client.clone(), client.clone()], source.slot.clone());
     let reader =
-        Reader::start(connector.clone(), clients, walsender, site.slot, translator, clearance);
-    Ok((Box::new(Watched::new(reader.await?, client, site.identity)), start))
+        Reader::start(source.connector.clone(), clients, walsender, slot, translator, clearance);
+    Ok((Box::new(Watched::new(reader.await?, source, client, site.identity, pin)), start))
 }
 
 /// What set-up left in `toklat.site`, and the server's major version.

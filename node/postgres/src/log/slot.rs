@@ -101,6 +101,13 @@ pub(super) async fn wait_until_free(
     }
 }
 
+pub(crate) fn slot_is_gone(name: &str) -> String {
+    format!(
+        "the replication slot {name} is gone: it was dropped, or the database was restored or \
+         failed over without it (if it is on a standby, put capture_url back)"
+    )
+}
+
 /// Fails unless the slot can give everything after `position`.
 pub(super) async fn inspect(
     client: &Client,
@@ -116,10 +123,7 @@ pub(super) async fn inspect(
         FROM pg_replication_slots s
         WHERE slot_name = $1::text AND database = current_database() AND plugin = 'pgoutput'";
     let Some(row) = client.query_opt(query, &[&name]).await.map_err(fault)? else {
-        return Err(gap(format_args!(
-            "the replication slot {name} is gone: it was dropped, or the database was restored \
-             or failed over without it"
-        )));
+        return Err(gap(slot_is_gone(name)));
     };
     if let Some(reason) = row.get(2) {
         let setting = match reason {

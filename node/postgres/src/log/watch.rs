@@ -11,6 +11,8 @@ use toklat_protocol::LogPosition;
 use toklat_site::Log;
 
 use super::reader::Reader;
+use super::source::Source;
+use crate::connect::Pin;
 use crate::setup::seal::{self, Breach};
 
 const AUDIT_INTERVAL: Duration = Duration::from_secs(2);
@@ -18,14 +20,24 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Watched {
     reader: Reader,
+    source: Source,
     primary: Rc<Client>,
     identity: i64,
     last_audit: Instant,
+    released: LogPosition,
+    _pin: Pin,
 }
 
 impl Watched {
-    pub fn new(reader: Reader, primary: Rc<Client>, identity: i64) -> Watched {
-        Watched { reader, primary, identity, last_audit: Instant::now() }
+    pub fn new(
+        reader: Reader,
+        source: Source,
+        primary: Rc<Client>,
+        identity: i64,
+        _pin: Pin,
+    ) -> Watched {
+        let (last_audit, released) = (Instant::now(), LogPosition(0));
+        Watched { reader, source, primary, identity, last_audit, released, _pin }
     }
 }
 
@@ -39,6 +51,7 @@ impl Log for Watched {
     async fn read(&mut self, stamper: &mut Stamper, patience: Duration) -> Result<(), Fault> {
         if !stamper.is_in_transaction() && self.last_audit.elapsed() >= AUDIT_INTERVAL {
             in_time(seal::enforce(&self.primary)).await?;
+            in_time(self.source.tend(&self.primary, self.released.0.into())).await?;
             self.last_audit = Instant::now();
         }
         match self.reader.read(stamper, patience).await {
@@ -51,10 +64,12 @@ impl Log for Watched {
     }
 
     async fn vouch(&mut self, ids: &[u64]) -> Result<Vec<u64>, Fault> {
+        in_time(self.source.vouch()).await?;
         self.reader.vouch(ids).await
     }
 
     async fn release(&mut self, position: LogPosition) -> Result<(), Fault> {
+        self.released = position;
         self.reader.release(position).await
     }
 

@@ -9,7 +9,7 @@ mod state;
 mod step;
 mod uninstall;
 
-pub(crate) use prepare::{plan, prepare};
+pub(crate) use prepare::{on_standby, plan, prepare};
 pub(crate) use renew::renew;
 pub(crate) use state::{Installation, Server, catalogs};
 pub(crate) use uninstall::{plan_uninstall, uninstall};

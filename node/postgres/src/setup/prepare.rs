@@ -8,8 +8,10 @@ use toklat_site::SiteName;
 use super::state::{LAYOUT, Server, newest_catalog};
 use super::step::{self, Step};
 use super::{identity, seal};
+use crate::connect::Connector;
 use crate::schema::{self, Relation};
 use crate::sql::{self, literal};
+use crate::standby::{self, Standby};
 use crate::survey;
 
 /// Toklat's tables that capture reads.
@@ -18,33 +20,88 @@ const PUBLISHED: [&str; 4] = ["marker", "progress", "catalog", "tagged"];
 pub(super) const NEW_IDENTITY: &str = "hashtextextended(gen_random_uuid()::text, 0)";
 
 pub(crate) async fn plan(
-    client: &Client,
+    connector: &Connector,
     name: &SiteName,
     catalog: &Catalog,
 ) -> Result<Vec<String>, Fault> {
-    match steps(client, name, catalog).await {
+    let client = &connector.connect("set-up").await?;
+    let standby = awaited_standby(connector, client, name).await?;
+    let mut statements = match steps(client, name, catalog, standby.is_none()).await {
         // Set-up leaves such a site as it is.
-        Err(Fault::Gap(_)) => Ok(Vec::new()),
-        steps => Ok(step::statements(&steps?)),
-    }
+        Err(Fault::Gap(_)) => return Ok(Vec::new()),
+        steps => step::statements(&steps?),
+    };
+    statements.extend(standby.map(|(_, slot)| on_standby(&create_slot(&slot, ""))));
+    Ok(statements)
+}
+
+pub(crate) fn on_standby(statement: &str) -> String {
+    format!("/* on the standby */ {statement}")
 }
 
 pub(crate) async fn prepare(
+    connector: &Connector,
     client: &Client,
     name: &SiteName,
     catalog: &Catalog,
 ) -> Result<(), Fault> {
-    match steps(client, name, catalog).await {
+    let is_standby_ready = awaited_standby(connector, client, name).await?.is_none();
+    match steps(client, name, catalog, true).await {
         Err(Fault::Gap(_)) => seal::enforce(client).await?,
-        Ok(steps) if steps.is_empty() => return Ok(()),
+        Ok(steps) if steps.is_empty() && is_standby_ready => return Ok(()),
         steps => drop(steps?),
     }
     step::take_turn(client).await?;
     // Another node may have done some of them meanwhile.
-    step::run(client, &steps(client, name, catalog).await?).await
+    let standby = awaited_standby(connector, client, name).await?;
+    step::run(client, &steps(client, name, catalog, standby.is_none()).await?).await?;
+    let Some((standby, slot)) = standby else { return Ok(()) };
+    let start = standby.create_slot(client, &slot).await?;
+    if Server::read(client).await?.has_started() {
+        // Capture goes over to this slot once the primary's has brought it that far.
+        return Ok(());
+    }
+    step::run(client, &[record_start(&format!("'{start}'"))]).await
 }
 
-async fn steps(client: &Client, name: &SiteName, catalog: &Catalog) -> Result<Vec<Step>, Fault> {
+/// The standby, if it is to get a slot, and that slot's name. A slot that is merely lost is a gap.
+async fn awaited_standby(
+    connector: &Connector,
+    client: &Client,
+    name: &SiteName,
+) -> Result<Option<(Standby, String)>, Fault> {
+    if connector.standby().is_none() {
+        return Ok(None);
+    }
+    let server = Server::read(client).await?;
+    if server.has_started() && server.slot(name).is_none() {
+        return Ok(None);
+    }
+    let Some(standby) = Standby::reach(connector, client).await? else { return Ok(None) };
+    let slot = standby::slot_name(&server.slot_name(name));
+    let is_there = server.has_started() && standby.slot_start(&slot).await?.is_some();
+    Ok((!is_there).then_some((standby, slot)))
+}
+
+fn create_slot(name: &str, options: &str) -> String {
+    format!("SELECT pg_create_logical_replication_slot({}, 'pgoutput'{options})", literal(name))
+}
+
+/// `position` is SQL.
+fn record_start(position: &str) -> Step {
+    let start = format!(
+        "UPDATE toklat.site SET start_position = {position}, \
+         start_catalog = (SELECT max(number) FROM toklat.catalog) WHERE start_position IS NULL"
+    );
+    Step::new(seal::note_start().into_iter().chain([start]))
+}
+
+async fn steps(
+    client: &Client,
+    name: &SiteName,
+    catalog: &Catalog,
+    keeps_slot: bool,
+) -> Result<Vec<Step>, Fault> {
     sql::in_snapshot(client, async {
         let server = Server::read(client).await?;
         server.refuse_rival(name)?;
@@ -68,7 +125,7 @@ async fn steps(client: &Client, name: &SiteName, catalog: &Catalog) -> Result<Ve
                 return Err(Fault::Stopped(finding.to_string()));
             }
         }
-        Ok(setup.steps().into_iter().chain(restorations).collect())
+        Ok(setup.steps(keeps_slot).into_iter().chain(restorations).collect())
     })
     .await
 }
@@ -91,28 +148,24 @@ impl Setup<'_> {
         self.relations.iter().filter(move |relation| self.wants(relation) && !is_ready(relation))
     }
 
-    fn steps(&self) -> Vec<Step> {
-        let slot = self.server.slot_name(self.name);
-        let has_slot = self.server.slot(self.name).is_some();
-        let record_start = || {
-            let start = format!(
-                "UPDATE toklat.site SET start_position = confirmed_flush_lsn, \
-                 start_catalog = (SELECT max(number) FROM toklat.catalog) \
-                 FROM pg_replication_slots WHERE slot_name = {} AND start_position IS NULL",
-                literal(&slot)
-            );
-            Step::new(seal::note_start().into_iter().chain([start]))
+    fn steps(&self, keeps_slot: bool) -> Vec<Step> {
+        let (slot, found) = (self.server.slot_name(self.name), self.server.slot(self.name));
+        let start_at = |slot: &str| {
+            record_start(&format!(
+                "(SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = {})",
+                literal(slot)
+            ))
         };
         let mut steps = Vec::new();
         let mut needs_slot = !self.server.has_started();
         if self.server.installation.is_none() {
             // A slot that has outlived its schema is older than the new publication.
-            steps.extend(has_slot.then(|| drop_slot(&slot)));
+            steps.extend(found.map(|slot| drop_slot(&slot.name)));
             steps.push(self.install(&slot));
         } else {
-            if needs_slot && has_slot {
+            if needs_slot && let Some(slot) = found {
                 // Before the catalog changes, for the slot began under the stored one.
-                steps.push(record_start());
+                steps.push(start_at(&slot.name));
                 needs_slot = false;
             }
             steps.extend(self.mend_publication());
@@ -125,10 +178,9 @@ impl Setup<'_> {
         }));
         steps.extend(self.announce());
         steps.extend(self.unready().map(|relation| self.publish(relation)));
-        if needs_slot {
-            let create = "SELECT pg_create_logical_replication_slot";
-            steps.push(Step::patient(format!("{create}({}, 'pgoutput')", literal(&slot))));
-            steps.push(record_start());
+        if needs_slot && keeps_slot {
+            let since_17 = if self.server.version >= 17 { ", failover => true" } else { "" };
+            steps.extend([Step::patient(create_slot(&slot, since_17)), start_at(&slot)]);
         }
         steps
     }

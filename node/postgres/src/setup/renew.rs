@@ -1,6 +1,5 @@
 //! Takes a site back to before its first set-up was complete, and sets it up from there.
 
-use tokio_postgres::Client;
 use toklat_converge::Fault;
 use toklat_protocol::{Catalog, Origin};
 use toklat_site::SiteName;
@@ -8,14 +7,16 @@ use toklat_site::SiteName;
 use super::prepare::{NEW_IDENTITY, drop_slot, prepare};
 use super::state::Server;
 use super::step::{self, Step};
+use crate::connect::Connector;
 use crate::sql::{self, literal};
 
 pub(crate) async fn renew(
-    client: &Client,
+    connector: &Connector,
     name: &SiteName,
     origin: Origin,
     catalog: &Catalog,
 ) -> Result<(), Fault> {
+    let client = &connector.connect("set-up").await?;
     let life = origin.0.cast_signed();
     step::take_turn(client).await?;
     let server = Server::read(client).await?;
@@ -23,7 +24,7 @@ pub(crate) async fn renew(
     if server.installation.as_ref().is_some_and(|ours| ours.life != Some(life)) {
         step::run(client, &reset(&server, name)).await?;
     }
-    prepare(client, name, catalog).await?;
+    prepare(connector, client, name, catalog).await?;
     let note =
         format!("UPDATE toklat.site SET life = '{life}' WHERE life IS DISTINCT FROM '{life}'");
     sql::run(client, &note).await

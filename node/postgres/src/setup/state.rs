@@ -5,7 +5,7 @@ use toklat_converge::Fault;
 use toklat_protocol::{Catalog, Stored};
 use toklat_site::{Finding, Severity, SiteName};
 
-use crate::sql;
+use crate::{sql, standby};
 
 /// The version of the tables in `objects.sql`.
 pub(super) const LAYOUT: i32 = 1;
@@ -34,13 +34,14 @@ pub(crate) struct Installation {
 pub(crate) struct Server {
     /// The major version.
     pub version: i32,
+    pub is_standby: bool,
     pub database_oid: u32,
     pub has_schema: bool,
     pub has_publication: bool,
     /// It publishes every kind of change, and every column.
     pub is_publication_whole: bool,
     pub may_use_origins: bool,
-    /// Those of this database whose names start with `toklat_`.
+    /// Those of this database whose names start with `toklat_`, but for copies of a primary's.
     pub slots: Vec<Slot>,
     /// Those whose names start with `toklat_`.
     pub origins: Vec<String>,
@@ -49,6 +50,7 @@ pub(crate) struct Server {
 
 const SERVER: &str = "
     SELECT current_setting('server_version_num')::int / 10000 AS version,
+        pg_is_in_recovery() AS is_standby,
         (SELECT oid FROM pg_database WHERE datname = current_database()) AS database_oid,
         to_regnamespace('toklat') IS NOT NULL AS has_schema,
         EXISTS (SELECT FROM pg_attribute WHERE attname = 'layout' AND attrelid = (SELECT oid
@@ -62,7 +64,8 @@ const SERVER: &str = "
             AS may_use_origins,
         ARRAY(SELECT roname FROM pg_replication_origin WHERE roname ~ '^toklat_') AS origins,
         array_agg(slot_name) AS slots, array_agg(active_pid) AS readers
-    FROM pg_replication_slots WHERE database = current_database() AND slot_name ~ '^toklat_'";
+    FROM pg_replication_slots s WHERE database = current_database() AND slot_name ~ '^toklat_'
+        AND NOT (pg_is_in_recovery() AND to_jsonb(s) @> '{\"synced\": true}')";
 
 impl Server {
     pub async fn read(client: &Client) -> Result<Server, Fault> {
@@ -73,6 +76,7 @@ impl Server {
         let is_publication_whole: Option<bool> = row.get("is_publication_whole");
         Ok(Server {
             version: row.get("version"),
+            is_standby: row.get("is_standby"),
             database_oid: row.get("database_oid"),
             has_schema: row.get("has_schema"),
             has_publication: is_publication_whole.is_some(),
@@ -152,7 +156,9 @@ impl Server {
 
     pub fn slot(&self, name: &SiteName) -> Option<&Slot> {
         let wanted = self.slot_name(name);
-        self.slots.iter().find(|slot| slot.name == wanted)
+        // A standby keeps its slot when it is promoted.
+        let promoted = standby::slot_name(&wanted);
+        self.slots.iter().find(|slot| slot.name == wanted || slot.name == promoted)
     }
 
     pub fn has_started(&self) -> bool {

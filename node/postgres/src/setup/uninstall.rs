@@ -44,6 +44,9 @@ async fn steps(client: &Client, server: &Server) -> Result<Vec<Step>, Fault> {
     if let Some(newer) = server.installation.as_ref().filter(|ours| ours.layout > LAYOUT) {
         server.refuse_rival(&newer.owner)?;
     }
+    if server.is_standby {
+        return Ok(server.own_slots().map(|slot| drop_slot(&slot.name)).collect());
+    }
     // The origin goes first: if a node still applies, that fails before anything is lost.
     // Origins belong to the server, so a copy of a database must spare the one that it names.
     let origins = server.origins.iter().filter(|origin| server.is_name_of_ours(origin));

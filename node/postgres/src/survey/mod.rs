@@ -1,5 +1,7 @@
 //! Finds what a database can replicate, and what stands in the way.
 
+mod availability;
+mod grants;
 mod server;
 mod tables;
 
@@ -7,17 +9,20 @@ use tokio_postgres::Client;
 use toklat_converge::Fault;
 use toklat_site::{Finding, Severity, SiteName, Survey, TableFilter};
 
+use crate::connect::Connector;
 use crate::setup::{Server, seal};
 use crate::{schema, sql};
+pub(crate) use grants::grants;
 pub(crate) use tables::sift;
 
 const OLDEST_VERSION: i32 = 14;
 
 pub(crate) async fn survey(
-    client: &Client,
+    connector: &Connector,
     name: &SiteName,
     is_wanted: TableFilter<'_>,
 ) -> Result<Survey, Fault> {
+    let client = &connector.connect("survey").await?;
     let query = "SELECT split_part(current_setting('server_version'), ' ', 1), \
          current_setting('server_version_num')::int / 10000";
     let row = sql::row(client, query).await?;
@@ -28,7 +33,11 @@ pub(crate) async fn survey(
         return Ok(Survey { server: product, findings: vec![finding], ..Survey::default() });
     }
     let server = Server::read(client).await?;
-    let mut findings = server::findings(client, &server, name).await?;
+    let mut findings = server::findings(connector, client, &server, name).await?;
+    // A holder surveys every few seconds, and once it captures, capture tells it all of this.
+    if server.rival(name).is_none() && (connector.epoch.is_none() || !server.has_started()) {
+        findings.extend(availability::findings(connector, client, &server, name).await?);
+    }
     match server.rival(name) {
         Some(rival) => findings.push(rival),
         None if server.installation.is_some() => {

@@ -1,6 +1,7 @@
 //! Survey, set-up and apply against a real server. `PG_BIN` chooses its version.
 
 mod barriers;
+mod grants;
 mod setup;
 mod survey;
 mod transactions;

@@ -102,3 +102,20 @@ async fn only_a_new_life_ends_a_gap() {
     assert_eq!(site.shown("SELECT count(*) FROM _toklat_bases"), ["1"]);
     assert_eq!(site.findings(Severity::Gap).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_table_whose_triggers_were_given_up_on_purpose_is_only_reported() {
+    let site =
+        Fixture::new("CREATE TABLE t (id PRIMARY KEY, v); INSERT INTO t VALUES (1, 1)").await;
+    let mut capture = site.capture().await;
+    let listing = "SELECT group_concat('DROP TRIGGER ' || name, ';') FROM _toklat_triggers";
+    let drops: String = site.app.query_row(listing, [], |row| row.get(0)).unwrap();
+    site.run(&format!(
+        "BEGIN; {drops}; DELETE FROM _toklat_triggers WHERE table_name = 't';
+         ALTER TABLE t DROP COLUMN v; COMMIT"
+    ));
+    site.prepare().await;
+    site.run("DELETE FROM t");
+    assert_eq!(capture.changes().await, ["t: 1 >"]);
+    assert_eq!(site.findings(Severity::Gap).await, ["t"]);
+}

@@ -1,17 +1,18 @@
 //! `toklat check`
 
+pub(super) mod capture_url;
 mod compare;
+mod grants;
 mod takeover;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 use toklat_cluster_config::{ConfigFile, Site};
 use toklat_converge::Fault;
 use toklat_protocol::TableName;
-use toklat_site::{Finding, Severity, SiteName};
+use toklat_site::{Finding, Severity};
 
 use self::compare::SiteTables;
 use super::output::{self, counted, escaped, indented, say, word};
@@ -27,11 +28,15 @@ Exits 1 on a blocker or a table that is left out; warnings alone exit 0.
 
 Examples:
   toklat check
-  toklat check --site east --plan")]
+  toklat check --site east --plan
+  toklat check --site east --grants | psql -U postgres shop")]
 pub struct Args {
     /// Also print every statement that set-up would run
     #[arg(long)]
     plan: bool,
+    /// Only print the SQL by which a superuser gives each site's role the least that it needs
+    #[arg(long, conflicts_with_all = ["plan", "json"])]
+    grants: bool,
     /// Try only this site
     #[arg(long, value_name = "NAME")]
     site: Option<String>,
@@ -53,6 +58,9 @@ struct Report {
 
 pub async fn run(args: Args, config: &ConfigFile) -> Result<(), Failure> {
     let sites = names::site_or_all(&config.cluster, args.site.as_deref())?;
+    if args.grants {
+        return grants::print(config, sites).await;
+    }
     let checks = join_all(sites.iter().map(|site| check_site(config, site, args.plan)));
     let (checks, trials) = tokio::join!(checks, takeover::trials(config, sites));
     let (mut reports, tables): (Vec<Report>, Vec<_>) = checks.into_iter().unzip();
@@ -111,8 +119,7 @@ async fn examine(
     plan: bool,
     report: &mut Report,
 ) -> Result<Option<SiteTables>, Fault> {
-    let name = SiteName { cluster: config.cluster.name.clone(), site: site.name.clone() };
-    let database = sites::open(name, &site.url, &config.dir)?;
+    let database = sites::open(&config.cluster.name, site, &config.dir)?;
     let (survey, catalog) = sites::examine(&*database, &config.cluster).await?;
     report.server = Some(survey.server);
     report.tables = survey.tables.iter().map(|table| table.name.to_string()).collect();
@@ -129,15 +136,19 @@ async fn examine(
         report.plan = Some(database.plan(&catalog).await?);
     }
 
-    // A survey lists only the wanted tables, but asks about each.
-    let existing = RefCell::new(BTreeSet::new());
+    let existing = lineages(&*database).await?.into_iter().flatten().collect();
+    Ok(Some(SiteTables { site: site.name.clone(), replicated: survey.tables, catalog, existing }))
+}
+
+/// Each table's ancestors and name. A survey lists only the wanted tables, but asks about each.
+async fn lineages(database: &dyn toklat_site::Site) -> Result<Vec<Vec<TableName>>, Fault> {
+    let asked = RefCell::new(Vec::new());
     let note = |names: &[TableName]| {
-        existing.borrow_mut().extend(names.iter().cloned());
+        asked.borrow_mut().push(names.to_vec());
         false
     };
     database.survey(&note).await?;
-    let existing = existing.into_inner();
-    Ok(Some(SiteTables { site: site.name.clone(), replicated: survey.tables, catalog, existing }))
+    Ok(asked.into_inner())
 }
 
 fn missing_credentials(config: &ConfigFile) -> Option<Finding> {

@@ -5,6 +5,7 @@ mod connections;
 mod gaps;
 mod lifecycle;
 mod sprints;
+mod standbys;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
