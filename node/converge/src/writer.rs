@@ -163,9 +163,10 @@ pub trait Writer {
     async fn commit(&mut self, commit: Commit) -> Result<(), Fault>;
 
     /// Makes durable all that has been committed, by anyone. Until then, trails must not be purged
-    /// for a watermark. Called outside a transaction.
-    async fn flush(&mut self) -> Result<(), Fault> {
-        Ok(())
+    /// for a watermark, nor until capture has passed the mark, which shows that a failover would
+    /// keep it too. Called outside a transaction.
+    async fn flush(&mut self) -> Result<Mark, Fault> {
+        Ok(Mark::default())
     }
 
     /// Does nothing outside a transaction.

@@ -67,7 +67,8 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
         let step = applier.step(&mut *writer, &mut trails).await?;
         publish(site, &applier);
         if let Some(progress) = applier.progress() {
-            let durable = watermark.follow(progress.watermark, &mut *writer).await?;
+            let captured = site.settled.borrow().mark;
+            let durable = watermark.follow(progress.watermark, captured, writer.flush()).await?;
             node.trails.learn_watermarks([(site.origin, durable)]);
         }
         while let Ok(errand) = inbox.try_recv() {

@@ -81,10 +81,10 @@ impl Barriers {
     }
 
     /// A commit that waits for the disk takes all earlier ones along.
-    pub async fn flush(&mut self) -> Result<(), Fault> {
-        self.raise(None, true).await?;
+    pub async fn flush(&mut self) -> Result<Mark, Fault> {
+        let (mark, _) = self.raise(None, true).await?;
         self.solitude.count(1);
-        Ok(())
+        Ok(mark)
     }
 
     /// Also returns the id of the oldest transaction that was running before.

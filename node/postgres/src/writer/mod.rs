@@ -334,7 +334,7 @@ impl Writer for PostgresWriter {
         Ok(())
     }
 
-    async fn flush(&mut self) -> Result<(), Fault> {
+    async fn flush(&mut self) -> Result<Mark, Fault> {
         self.barriers.flush().await
     }
 
