@@ -79,6 +79,12 @@ fn a_backup_that_the_trails_no_longer_reach_is_refused_or_replaced() {
     eventually("the trail to be purged", || fs::exists(&oldest).unwrap(), |exists| !exists);
     bank::add(&mut cluster, restored);
     bank::await_refusal(&cluster, "c", "trail_retention");
+    let site = cluster.site("c");
+    assert_eq!(site.rows("select site from _toklat_site"), ["a"]);
+    site.sql("drop table tags; create table tags (name text primary key, place text unique)");
+    site.sql("insert into tags values ('mine', 'here')");
+    bank::await_refusal(&cluster, "c", "table tags: it holds rows already");
+    site.sql("drop table tags");
     cluster.set_on_site("c", "replace_rows = ['*']");
     cluster.begin_apply("");
     bank::await_joined(&cluster);

@@ -24,6 +24,7 @@ fn rows_are_replaced_only_by_name(engine: Engine) {
     }
     let site = cluster.site("c");
     bank::assert_no_trace_of_a_copy(site);
+    cluster.run("check --site c").says("table accounts: it is used as it is, without the donor's");
     site.sql("insert into tags values ('also mine', 2); drop table accounts");
     site.sql("alter table events add detail text");
     cluster.set_on_site("c", "replace_rows = ['tags']");
@@ -106,6 +107,19 @@ fn a_database_that_is_set_up_for_something_else_is_left_alone() {
     let site = cluster.take_site("c");
     bank::assert_no_trace_of_a_copy(&site);
     assert_eq!(site.rows("select count(*) from tags"), ["3"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn a_database_that_cannot_be_set_up_goes_on_taking_writes() {
+    let mut cluster = bank::cluster(vec![bank::site("a", Sqlite)], "");
+    let site = Site::on_server("c", toklat_servers::Postgres::start_with("wal_level = replica"));
+    site.sql("create table tags (name text primary key, place int)");
+    cluster.add_site(site, "n", "");
+    cluster.begin_apply("");
+    await_refusal(&cluster, "c", "wal_level");
+    cluster.site("c").sql("insert into tags values ('mine', 1)");
+    bank::assert_no_trace_of_a_copy(cluster.site("c"));
 }
 
 /// A cluster that is not started, in which c is to copy from a.

@@ -65,6 +65,19 @@ fn a_foreign_key_that_replicated_rows_break_is_added_unchecked() {
     assert!(cluster.site("c").try_sql("insert into children values (2, 8)").is_err());
 }
 
+#[test]
+#[ignore = "needs PostgreSQL; ./test.sh runs it"]
+fn a_function_does_not_get_the_rights_of_toklats_user() {
+    let schema = "create function one() returns int security definer language sql return 1;
+        create table t (id int primary key default one())";
+    let (cluster, check) = copied(Postgres, schema, Postgres);
+    check.says("SECURITY DEFINER on function public.one()");
+    assert_eq!(
+        cluster.site("c").rows("select prosecdef from pg_proc where proname = 'one'"),
+        ["f"]
+    );
+}
+
 const SQLITE: &str = r#"
     pragma journal_mode = wal;
     create table "odd ""name""; --" (id integer primary key autoincrement, "select" text not null default 'it''s',

@@ -12,8 +12,8 @@ use crate::{Definition, Description, SiteName};
 pub const BATCH_BYTES: usize = 2 << 20;
 
 /// What an application is told when it writes to a table that is being filled.
-pub const GUARD_MESSAGE: &str =
-    "Toklat is still copying this site; write to it once `toklat wait` has returned";
+pub const GUARD_MESSAGE: &str = "Toklat is still copying this site; write to it once `toklat wait` has returned. If it is no \
+     longer a site, run `toklat uninstall` on it";
 
 #[async_trait(?Send)]
 pub trait Copyable {
@@ -199,6 +199,6 @@ pub trait Destination {
     /// Fires no trigger, checks no foreign key and alters no value.
     async fn load(&self, transfer: &Transfer, batch: Batch) -> Result<(), Fault>;
 
-    /// Removes the record and the guards.
+    /// Removes the record and the guards, unless this has made a claim that was taken over.
     async fn release(&self) -> Result<(), Fault>;
 }

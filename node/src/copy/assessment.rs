@@ -1,13 +1,13 @@
 //! What stands in the way of a copy, and what it leaves to the operator. Changes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toklat_converge::Fault;
-use toklat_protocol::{Equality, TableName};
+use toklat_protocol::{Clock, Equality, TableName};
 use toklat_site::Severity::{Blocker, Warning};
 use toklat_site::{
-    Description, Destination, Dialect, Finding, Format, Site, Stage, TableDescription, Transfer,
-    missing_tables,
+    Definition, Description, Destination, Dialect, Finding, Format, Place, Site, Stage,
+    TableDescription, Transfer, missing_tables,
 };
 
 use super::messages::Order;
@@ -40,6 +40,15 @@ impl Newcomer<'_> {
         self.entry.may_replace_rows(&[(table.schema.as_deref(), &table.name)])
     }
 
+    /// The clock up to which the table has every change, unless it is to be copied whole.
+    pub fn since(&self, table: &TableName, record: &Record) -> Option<Clock> {
+        match record.tables.get(table)? {
+            Contents::Restored(clock) if !self.may_replace(table) => Some(*clock),
+            Contents::Copied(clock) => Some(*clock),
+            _ => None,
+        }
+    }
+
     pub async fn describe(&self, donor: &Description) -> Result<Description, Fault> {
         let names: Vec<TableName> = donor.tables.iter().map(|table| table.name.clone()).collect();
         self.database.describe(&names).await
@@ -68,7 +77,8 @@ impl Newcomer<'_> {
                 )),
             }
         }
-        findings.extend(self.rows_in_the_way(&present, record).await?);
+        findings.extend(self.parts_not_made(&wanted, &present, record).await?);
+        findings.extend(self.rows_in_the_way(donor, &present, record).await?);
         if !missing.is_empty() || !record.made.is_empty() {
             findings.extend(omitted(donor));
         }
@@ -78,14 +88,46 @@ impl Newcomer<'_> {
         Ok(Assessment { present, missing, findings })
     }
 
+    /// A table that exists is used as it is, even one that a cancelled copy left half made.
+    async fn parts_not_made(
+        &self,
+        wanted: &Description,
+        present: &Description,
+        record: &Record,
+    ) -> Result<Vec<Finding>, Fault> {
+        let mut lacking: BTreeMap<&TableName, Vec<&str>> = BTreeMap::new();
+        for Definition { label, stage, place, is_done, .. } in &wanted.definitions {
+            if let (Place::PartOf(table), Stage::Indexes | Stage::Constraints) = (place, stage)
+                && present.table(table).is_some()
+                && !record.made.contains(table)
+                && !self.destination.is_true(is_done).await?
+            {
+                lacking.entry(table).or_default().push(label);
+            }
+        }
+        let finding = |(table, labels): (&TableName, Vec<&str>)| {
+            let problem = format!("it is used as it is, without the donor's {}", labels.join(", "));
+            let fix = "add what it lacks, or drop it so that the copy creates it";
+            Finding::of_table(Warning, table, problem, fix)
+        };
+        Ok(lacking.into_iter().map(finding).collect())
+    }
+
     pub async fn rows_in_the_way(
         &self,
+        donor: &Description,
         present: &Description,
         record: &Record,
     ) -> Result<Vec<Finding>, Fault> {
         let mut findings = Vec::new();
-        for TableDescription { name, .. } in &present.tables {
-            let is_ours = record.tables.contains_key(name) || self.may_replace(name);
+        for theirs in donor.tables.iter().filter(|table| present.table(&table.name).is_some()) {
+            let name = &theirs.name;
+            let is_ours = match record.tables.get(name) {
+                _ if self.may_replace(name) => true,
+                // With other types it is no plain backup, and would have to be emptied.
+                Some(Contents::Restored(_)) => is_alike(theirs, donor, present),
+                contents => contents.is_some(),
+            };
             if !is_ours && self.destination.holds_rows(name).await? {
                 let fix = format!(
                     "empty it, or have its rows deleted by listing \"{name}\" under `replace_rows` \
@@ -102,11 +144,7 @@ impl Newcomer<'_> {
     pub async fn orders(&self, donor: &Description, record: &Record) -> Result<Vec<Order>, Fault> {
         let (present, mut orders) = (self.describe(donor).await?, Vec::new());
         for theirs in &donor.tables {
-            let ours = present.table(&theirs.name).filter(|_| present.dialect == donor.dialect);
-            let is_alike = theirs.columns.iter().all(|column| {
-                let there = ours.and_then(|ours| ours.column(&column.name));
-                there.is_some_and(|there| there.stored_as == column.stored_as)
-            });
+            let (ours, is_alike) = (present.table(&theirs.name), is_alike(theirs, donor, &present));
             let format = theirs.columns.iter().map(|column| column.format).min();
             let transfer = Transfer {
                 table: theirs.name.clone(),
@@ -114,11 +152,7 @@ impl Newcomer<'_> {
                 key: theirs.key.iter().map(|key| key.name.clone()).collect(),
                 format: format.filter(|_| is_alike).unwrap_or(Format::Values),
             };
-            let since = match record.tables.get(&theirs.name) {
-                Some(Contents::Restored(clock)) if !self.may_replace(&theirs.name) => Some(*clock),
-                Some(Contents::Copied(clock)) => Some(*clock),
-                _ => None,
-            };
+            let since = self.since(&theirs.name, record);
             // Both sites must take the same rows for the touched ones.
             let has_same_key = ours.is_some_and(|ours| ours.key == theirs.key);
             let is_exact = theirs.key.iter().all(|key| key.equality == Equality::Exact);
@@ -130,6 +164,15 @@ impl Newcomer<'_> {
         }
         Ok(orders)
     }
+}
+
+/// Whether the new site stores each column of the donor's table as the donor does.
+fn is_alike(table: &TableDescription, donor: &Description, present: &Description) -> bool {
+    let ours = present.table(&table.name).filter(|_| present.dialect == donor.dialect);
+    table.columns.iter().all(|column| {
+        let there = ours.and_then(|ours| ours.column(&column.name));
+        there.is_some_and(|there| there.stored_as == column.stored_as)
+    })
 }
 
 fn other_key(theirs: &TableDescription, ours: &TableDescription) -> Option<Finding> {
@@ -160,8 +203,8 @@ fn omitted(donor: &Description) -> Option<Finding> {
 
 fn shared_sequences(wanted: &Description) -> Option<Finding> {
     let has_some = wanted.definitions.iter().any(|definition| definition.stage == Stage::Counters);
-    let problem = "counters and sequences go on from the donor's values, so both sites would hand \
-                   out the same numbers";
+    let problem = "counters and sequences go on from the values of the donor or the backup, so two \
+                   sites would hand out the same numbers";
     let fix = "give the new site numbers of its own before applications insert there";
     has_some.then(|| Finding::of_site(Warning, problem, fix))
 }

@@ -16,7 +16,7 @@ use super::touched;
 use crate::admin::api::RoleState;
 use crate::apply::TrailReader;
 use crate::daemon::role::Role;
-use crate::daemon::{Applied, HeldSite, Node};
+use crate::daemon::{HeldSite, Node};
 use crate::sites;
 
 /// How long the donor waits for its roles before it says so. It is asked again.
@@ -42,10 +42,15 @@ pub async fn answer(
             let identity = setup.map_or(0, |setup| setup.identity);
             Answer::Beaten { identity, changes: last_changes(node) }
         }
+        Request::Reach { since } => {
+            touched::check_reach(node, since)?;
+            Answer::Reached
+        }
         Request::Rows { newcomer, needs, orders } => {
-            touched::check_reach(node, &orders)?;
-            await_readiness(node, site, newcomer, &needs).await?;
-            return give(node, site, &orders, outbox).await;
+            let since = orders.iter().filter_map(|order| order.since).min();
+            since.map_or(Ok(()), |since| touched::check_reach(node, since))?;
+            let is_ready = readiness(node, site, newcomer, &needs)?;
+            return give(node, site, &orders, is_ready, outbox).await;
         }
     };
     send(outbox, answer).await
@@ -85,25 +90,27 @@ fn last_changes(node: &Node) -> Frontiers {
     node.trails.all().iter().map(|held| (held.origin, held.last_change())).collect()
 }
 
-/// Waits until apply has admitted the newcomer, and has every change that the newcomer may hold.
-async fn await_readiness(
+/// A test of the site's frontiers: it has admitted the newcomer, and has every change that the
+/// newcomer may hold.
+fn readiness(
     node: &Node,
     site: &HeldSite,
     newcomer: Origin,
     needs: &Frontiers,
-) -> Result<(), Fault> {
+) -> Result<impl Fn(&Frontiers) -> bool, Fault> {
     let plan = node.control.plan();
-    let is_ready = |Applied { frontiers, .. }: &Applied| {
-        let mut others = needs.iter().filter(|(origin, _)| *origin != site.origin);
-        frontiers.get(newcomer) > Clock::ZERO
-            && others.all(|(origin, clock)| {
-                let end = plan.life_of(origin).and_then(|life| life.end());
-                frontiers.get(origin) >= end.map_or(clock, |end| end.min(clock))
-            })
-    };
-    let mut applied = site.applied.subscribe();
-    let ready = applied.wait_for(|applied| applied.as_ref().is_some_and(is_ready));
-    within_patience(site, Role::Apply, ready).await.map(drop)
+    if plan.life_of(site.origin).is_some_and(|life| life.donor().is_some()) {
+        return Err(Fault::Unavailable("the copy waits until it has joined itself".to_owned()));
+    }
+    let others = needs.iter().filter(|(origin, _)| *origin != site.origin);
+    let clamped = others.map(|(origin, clock)| {
+        let end = plan.life_of(origin).and_then(|life| life.end());
+        (origin, end.map_or(clock, |end| end.min(clock)))
+    });
+    let needs: Frontiers = clamped.chain([(newcomer, Clock::ZERO.next())]).collect();
+    Ok(move |frontiers: &Frontiers| {
+        needs.iter().all(|(origin, clock)| frontiers.get(origin) >= clock)
+    })
 }
 
 /// The clock of the site's last transaction before `end`. One at `known` lies before it, and the
@@ -126,8 +133,13 @@ async fn give(
     node: &Node,
     site: &HeldSite,
     orders: &[Order],
+    is_ready: impl Fn(&Frontiers) -> bool,
     outbox: &Outbox,
 ) -> Result<(), Fault> {
+    let mut applied = site.applied.subscribe();
+    let ready =
+        applied.wait_for(|applied| applied.as_ref().is_some_and(|a| is_ready(&a.frontiers)));
+    within_patience(site, Role::Apply, ready).await.map(drop)?;
     // The first heartbeat puts the cut above the admission and every watermark.
     let known = beat(site).await?;
     let source = site.database()?.source().await?;
@@ -135,6 +147,12 @@ async fn give(
     let cut = find_cut(node, site, known, source.end())?;
     let records = source.records().await?;
     let progress = Progress::of(&records)?;
+    if !is_ready(&progress.frontiers) {
+        // A crash of the database can take back what apply has reported.
+        return Err(Fault::Unavailable(
+            "its snapshot lacks changes that the copy needs".to_owned(),
+        ));
+    }
     let mut ends = progress.last_changes;
     ends.raise(site.origin, cut);
     let touched = touched::collect(node, site, orders, progress.watermark, &ends)?;

@@ -126,26 +126,46 @@ impl Joining<'_> {
             false => Assessment::of_equal(self.newcomer.describe(&donor).await?),
         };
         refuse(&assessment.findings)?;
-        self.take_possession(&occupancy, &donor, &assessment, &mut record).await?;
-        for finding in &assessment.findings {
-            tracing::warn!(site = self.site.name, "{finding}");
-        }
-        let (from, findings) = (self.from.to_owned(), assessment.findings);
-        let status =
-            self.takes_rows.then(|| CopyStatus { from, findings, ..CopyStatus::default() });
-        self.site.health.send_modify(|health| health.copy = status);
-
+        self.foresee_refusals(&occupancy, &donor, &record).await?;
         let Joining { node, site, from, .. } = *self;
         let mut filling = Filling { node, site, from, newcomer: &self.newcomer, record };
-        let offer = match self.takes_rows {
-            true => filling.fill(&donor).await?,
-            false => filling.ask(Vec::new()).await?.0,
+        let offer = if self.takes_rows {
+            self.take_possession(&occupancy, &donor, &assessment, &mut filling.record).await?;
+            for finding in &assessment.findings {
+                tracing::warn!(site = site.name, "{finding}");
+            }
+            let (from, findings) = (from.to_owned(), assessment.findings);
+            let status = CopyStatus { from, findings, ..CopyStatus::default() };
+            site.health.send_modify(|health| health.copy = Some(status));
+            filling.fill(&donor).await?
+        } else {
+            // The database may be in use, so it is not guarded while the donor is waited for.
+            let (offer, _) = filling.ask(Vec::new()).await?;
+            self.take_possession(&occupancy, &donor, &assessment, &mut filling.record).await?;
+            offer
         };
         let done = self.settle(offer).await?;
         filling.record.done = Some(done);
         filling.save().await?;
         filling.show(|status| status.phase = CopyPhase::Done);
         Ok(done)
+    }
+
+    /// What would stop the attempt later on is found before the database is touched.
+    async fn foresee_refusals(
+        &self,
+        occupancy: &Occupancy,
+        donor: &Description,
+        record: &Record,
+    ) -> Result<(), Fault> {
+        // A survey objects to a backup as such.
+        if occupancy.setup.is_none() {
+            let cluster = &self.node.control.plan().cluster;
+            refuse(&sites::examine(self.newcomer.database, cluster).await?.0.findings)?;
+        }
+        let clocks = donor.tables.iter().filter_map(|t| self.newcomer.since(&t.name, record));
+        let Some(since) = clocks.min() else { return Ok(()) };
+        link::call(self.node, self.from, Request::Reach { since }).next().await.map(drop)
     }
 
     /// A heartbeat of the site that the database is set up as shows only in that site itself.
@@ -200,7 +220,7 @@ impl Joining<'_> {
                 destination.guard(&table.name).await?;
             }
             if self.takes_rows {
-                refuse(&self.newcomer.rows_in_the_way(&assessment.present, record).await?)?;
+                refuse(&self.newcomer.rows_in_the_way(donor, &assessment.present, record).await?)?;
             }
             Ok(())
         };
@@ -227,6 +247,10 @@ impl Joining<'_> {
         let Offer { donor, cut, progress, bases, parked, .. } = offer;
         let records = Snapshot { progress, bases, parked, ..Snapshot::default() };
         let (commit, barrier) = inherit(records, donor, cut, self.site.origin)?;
+        // A former holder that woke up may have set it up meanwhile, and so captured loaded rows.
+        if self.destination().occupancy().await?.setup.is_some() {
+            self.destination().evict().await?;
+        }
         let database = self.newcomer.database;
         let (survey, catalog) = sites::examine(database, &self.node.control.plan().cluster).await?;
         refuse(&survey.findings)?;

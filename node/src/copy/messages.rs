@@ -24,6 +24,8 @@ pub enum Request {
     Describe,
     /// [`Answer::Beaten`], once the site has written a heartbeat and captured it.
     Beat,
+    /// [`Answer::Reached`], if the trails there hold every change above this clock.
+    Reach { since: Clock },
     /// [`Answer::Offer`], and then [`Answer::Rows`] until each order is [`Answer::Filled`]. The
     /// snapshot holds at least the changes of `needs`.
     Rows { newcomer: Origin, needs: Frontiers, orders: Vec<Order> },
@@ -44,6 +46,7 @@ pub enum Answer {
         identity: u64,
         changes: Frontiers,
     },
+    Reached,
     Offer(Box<Offer>),
     Rows {
         order: usize,

@@ -18,9 +18,8 @@ const MOST_BYTES: usize = 64 << 20;
 /// What a set spends on an entry, besides its values.
 const ENTRY_BYTES: usize = 48;
 
-/// Fails unless this node's trails hold every change that the orders ask for.
-pub fn check_reach(node: &Node, orders: &[Order]) -> Result<(), Fault> {
-    let Some(since) = orders.iter().filter_map(|order| order.since).min() else { return Ok(()) };
+/// Fails unless this node's trails hold every change above `since`.
+pub fn check_reach(node: &Node, since: Clock) -> Result<(), Fault> {
     for life in &node.control.plan().lives {
         let start = match node.trails.of(life.origin()) {
             Some(held) => held.trail.extent().start,

@@ -26,6 +26,8 @@ WITH schemas AS (
             SELECT format('GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)',
                 CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, name, options)
             FROM sequences WHERE deptype = 'i' AND refobjid = attrelid AND refobjsubid = attnum) END,
+        (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint
+            WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum]),
         CASE WHEN attnotnull THEN 'NOT NULL' END), ', ' ORDER BY attnum) AS list
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
     WHERE attnum > 0 AND NOT attisdropped AND attrelid IN (SELECT oid FROM pg_class
@@ -84,9 +86,10 @@ WITH schemas AS (
                 FROM pg_proc WHERE oid = rngsubdiff)))
     FROM types JOIN pg_range ON rngtypid = types.oid
 
-    -- A range type makes its own constructors.
+    -- A range type makes its own constructors. No function may lend out the rights of Toklat's user.
     UNION ALL SELECT 'pg_proc', oid, '', 'shared', 0, NULL,
         format('to_regprocedure(%L) IS NOT NULL', oid::regprocedure), pg_get_functiondef(oid)
+            || CASE WHEN prosecdef THEN format('; ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure) ELSE '' END
     FROM pg_proc WHERE prokind = 'f' AND pronamespace IN (SELECT oid FROM schemas)
         AND oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND deptype IN ('i', 'e'))
 

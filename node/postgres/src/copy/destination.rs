@@ -27,6 +27,7 @@ use crate::sql::{self, literal, qualified};
 
 /// "tokcopy" in ASCII.
 const ATTEMPT_LOCK: i64 = 0x74_6f6b_636f_7079;
+const LONGEST_WAIT: &str = "SET LOCAL lock_timeout = '1500ms'";
 const HAS_RECORD: &str = "SELECT to_regnamespace('toklat_copy') IS NOT NULL";
 const RELEASE: [&str; 3] = [
     "DROP FUNCTION toklat_copy.guard CASCADE",
@@ -145,13 +146,12 @@ pub(crate) async fn release(client: &Client) -> Result<(), Fault> {
     if statements.is_empty() {
         return Ok(());
     }
-    // One by one, since a transaction can lock only so many tables. Autovacuum gives way in time.
+    // One by one, since a transaction can lock only so many tables.
     let guarded = "SELECT tgrelid::regclass::text FROM pg_trigger \
          WHERE tgfoid = 'toklat_copy.guard'::regproc";
     for row in sql::rows(client, guarded).await? {
         let table: &str = row.get(0);
-        let drop =
-            format!("SET LOCAL lock_timeout = '1500ms'; DROP TRIGGER toklat_copy ON {table}");
+        let drop = format!("{LONGEST_WAIT}; DROP TRIGGER toklat_copy ON {table}");
         sql::run(client, &drop).await?;
     }
     sql::run(client, &statements.join("; ")).await
@@ -247,7 +247,12 @@ impl Destination for PostgresDestination {
     }
 
     async fn guard(&self, table: &TableName) -> Result<(), Fault> {
-        self.write(async |client| guard(client, table).await).await
+        let guard = async |client: &Client| {
+            // Writers queue behind this lock. Autovacuum gives way in time.
+            sql::run(client, LONGEST_WAIT).await?;
+            guard(client, table).await
+        };
+        self.write(guard).await
     }
 
     async fn evict(&self) -> Result<(), Fault> {
@@ -277,6 +282,9 @@ impl Destination for PostgresDestination {
     }
 
     async fn release(&self) -> Result<(), Fault> {
-        self.pool.with(release).await
+        match self.attempt.get() {
+            Some(_) => self.write(release).await,
+            None => self.pool.with(release).await,
+        }
     }
 }

@@ -13,6 +13,8 @@ WITH schemas AS (
         WHERE rulename <> '_RETURN' AND ev_class IN (SELECT oid FROM relations)
     UNION ALL SELECT tableoid, oid, '' FROM pg_proc
         WHERE prokind <> 'f' AND pronamespace IN (SELECT oid FROM schemas)
+    UNION ALL SELECT tableoid, oid, 'SECURITY DEFINER on ' FROM pg_proc
+        WHERE prosecdef AND pronamespace IN (SELECT oid FROM schemas)
     UNION ALL SELECT tableoid, oid, '' FROM pg_operator WHERE oprnamespace IN (SELECT oid FROM schemas)
     UNION ALL SELECT tableoid, oid, '' FROM pg_ts_config WHERE cfgnamespace IN (SELECT oid FROM schemas)
     UNION ALL SELECT tableoid, oid, '' FROM pg_constraint WHERE contypid <> 0 AND NOT convalidated
