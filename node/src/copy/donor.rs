@@ -49,7 +49,7 @@ pub async fn answer(
         Request::Rows { newcomer, needs, orders } => {
             let since = orders.iter().filter_map(|order| order.since).min();
             since.map_or(Ok(()), |since| touched::check_reach(node, since))?;
-            let is_ready = readiness(node, site, newcomer, &needs)?;
+            let is_ready = readiness(node, site, newcomer, &needs);
             return give(node, site, &orders, is_ready, outbox).await;
         }
     };
@@ -97,20 +97,15 @@ fn readiness(
     site: &HeldSite,
     newcomer: Origin,
     needs: &Frontiers,
-) -> Result<impl Fn(&Frontiers) -> bool, Fault> {
+) -> impl Fn(&Frontiers) -> bool {
     let plan = node.control.plan();
-    if plan.life_of(site.origin).is_some_and(|life| life.donor().is_some()) {
-        return Err(Fault::Unavailable("the copy waits until it has joined itself".to_owned()));
-    }
     let others = needs.iter().filter(|(origin, _)| *origin != site.origin);
     let clamped = others.map(|(origin, clock)| {
         let end = plan.life_of(origin).and_then(|life| life.end());
         (origin, end.map_or(clock, |end| end.min(clock)))
     });
     let needs: Frontiers = clamped.chain([(newcomer, Clock::ZERO.next())]).collect();
-    Ok(move |frontiers: &Frontiers| {
-        needs.iter().all(|(origin, clock)| frontiers.get(origin) >= clock)
-    })
+    move |frontiers: &Frontiers| needs.iter().all(|(origin, clock)| frontiers.get(origin) >= clock)
 }
 
 /// The clock of the site's last transaction before `end`. One at `known` lies before it, and the
