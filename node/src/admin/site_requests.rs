@@ -28,7 +28,10 @@ pub async fn answer(
     match request {
         SiteRequest::AwaitCaptured => await_captured(site).await.map(json),
         SiteRequest::AwaitApplied { changes } => {
-            await_applied(node, site, &changes).await.map(json)
+            let parked = await_applied(node, site, &changes).await?;
+            // Batches do not wait for the disk, and this commit takes them along.
+            in_session(site, async |session| session.mark().await).await?;
+            Ok(json(parked))
         }
         SiteRequest::AwaitPaused { target, paused } => {
             await_paused(node, site, &target, paused).await;

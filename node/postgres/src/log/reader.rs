@@ -45,14 +45,24 @@ pub(super) struct Reader {
     slot: String,
     translator: Translator,
     supply: Supply,
-    /// When a stream may next give way to a sprint. `None` once the server has refused one.
-    next_sprint: Option<Instant>,
+    next_sprint: NextSprint,
+    server: (u64, u32),
     walsender_pid: i32,
     filter: Filter,
     snapshot: Statement,
     confirmed: LogPosition,
     /// How long after its commit the last row was sent.
     lag: Duration,
+}
+
+/// When a stream may give way to a sprint.
+#[derive(Clone, Copy)]
+enum NextSprint {
+    From(Instant),
+    /// Some time after the stream has reached its first change.
+    AfterRest,
+    /// The server has refused one.
+    Never,
 }
 
 enum Supply {
@@ -124,14 +134,15 @@ impl Reader {
             slot,
             translator,
             supply: Supply::None,
-            next_sprint: Some(Instant::now()),
+            next_sprint: NextSprint::From(Instant::now()),
+            server: walsender.server(),
             walsender_pid: walsender.pid,
             filter: clearance.map_or(Filter::Never, Filter::Soon),
             snapshot,
             confirmed: LogPosition::default(),
             lag: Duration::ZERO,
         };
-        match walsender.should_sprint(reader.position()).await? {
+        match walsender.should_sprint(&reader.slot, reader.position()).await? {
             true => reader.sprint(walsender).await?,
             false => reader.stream(walsender).await?,
         }
@@ -143,12 +154,15 @@ impl Reader {
     }
 
     /// Lets go of the slot, and returns whether the next supply filters origins.
-    fn give_way_to(&mut self, walsender: &Walsender) -> bool {
+    fn give_way_to(&mut self, walsender: &Walsender) -> Result<bool, Fault> {
+        if walsender.server() != self.server {
+            return Err(Fault::Unavailable("the URL leads to another server now".into()));
+        }
         (self.supply, self.walsender_pid, self.lag) = (Supply::None, walsender.pid, Duration::ZERO);
         if let Some(clearance) = self.due_clearance() {
             self.filter = Filter::On(clearance);
         }
-        matches!(self.filter, Filter::On(_))
+        Ok(matches!(self.filter, Filter::On(_)))
     }
 
     fn due_clearance(&self) -> Option<Clearance> {
@@ -157,7 +171,7 @@ impl Reader {
     }
 
     async fn stream(&mut self, walsender: Walsender) -> Result<(), Fault> {
-        let filters = self.give_way_to(&walsender);
+        let filters = self.give_way_to(&walsender)?;
         let (stream, confirmed) =
             walsender.stream(&self.source, &self.slot, self.position(), filters).await?;
         if self.confirmed > confirmed {
@@ -168,7 +182,7 @@ impl Reader {
     }
 
     async fn sprint(&mut self, walsender: Walsender) -> Result<(), Fault> {
-        let filters = self.give_way_to(&walsender);
+        let filters = self.give_way_to(&walsender)?;
         let sprint = walsender.sprint(&self.source, &self.slot, self.position(), filters).await?;
         self.supply = Supply::Sprint(sprint);
         Ok(())
@@ -182,11 +196,15 @@ impl Reader {
             self.supply = Supply::None;
             return self.stream(Walsender::connect(&self.connector).await?).await;
         }
-        if self.lag >= FAR_BEHIND && self.next_sprint.is_some_and(|next| next <= Instant::now()) {
-            self.next_sprint = Some(Instant::now() + FAR_BEHIND);
+        if matches!(self.next_sprint, NextSprint::AfterRest) && !self.lag.is_zero() {
+            self.next_sprint = NextSprint::From(Instant::now() + REST_AFTER_SPRINT);
+        }
+        let is_due = matches!(self.next_sprint, NextSprint::From(next) if next <= Instant::now());
+        if self.lag >= FAR_BEHIND && is_due {
+            self.next_sprint = NextSprint::From(Instant::now() + FAR_BEHIND);
             // The server may have no walsender to spare, and the stream is good all the same.
             if let Ok(mut walsender) = Walsender::connect(&self.connector).await
-                && walsender.should_sprint(self.position()).await?
+                && walsender.should_sprint(&self.slot, self.position()).await?
             {
                 self.sprint(walsender).await?;
             }
@@ -237,7 +255,7 @@ impl Reader {
                             return Ok(());
                         }
                     }
-                    sprint::Event::EndOfLeg => sprint.go_on(self.confirmed).await?,
+                    sprint::Event::EndOfLeg(end) => sprint.go_on(end, self.confirmed).await?,
                     sprint::Event::Finish(position) => break 'legs Ok(position),
                     sprint::Event::Refusal(reason) => break 'legs Err(reason),
                     sprint::Event::Nothing => {}
@@ -255,11 +273,11 @@ impl Reader {
             _ if self.translator.boundary().is_none() => return Err(super::inbox::ended()),
             Ok(position) => {
                 self.translator.skip_to(position);
-                self.next_sprint = Some(Instant::now() + REST_AFTER_SPRINT);
+                self.next_sprint = NextSprint::AfterRest;
             }
             Err(reason) => {
                 tracing::info!("the backlog is streamed, which is slower, because: {reason}");
-                self.next_sprint = None;
+                self.next_sprint = NextSprint::Never;
             }
         }
         self.supply = Supply::None;

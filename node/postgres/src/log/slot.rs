@@ -10,7 +10,7 @@ use toklat_protocol::LogPosition;
 
 use super::gap;
 use super::history::{History, cell};
-use super::sprint::{LEAST_BACKLOG_BYTES, Sprint};
+use super::sprint::Sprint;
 use super::stream::Stream;
 use crate::connect::{Connector, Replication};
 use crate::fault::fault;
@@ -40,9 +40,18 @@ impl Walsender {
     }
 
     /// Whether the log after `position` is better read by [`Self::sprint`].
-    pub async fn should_sprint(&mut self, position: LogPosition) -> Result<bool, Fault> {
-        let is_far = u64::from(self.history.wal_end) >= position.0 + LEAST_BACKLOG_BYTES;
-        Ok(is_far && Sprint::is_possible(&mut self.connection).await?)
+    pub async fn should_sprint(
+        &mut self,
+        slot: &str,
+        position: LogPosition,
+    ) -> Result<bool, Fault> {
+        let end = LogPosition(self.history.wal_end.into());
+        Sprint::is_worthwhile(&mut self.connection, slot, [position, end]).await
+    }
+
+    /// Differs after a failover.
+    pub fn server(&self) -> (u64, u32) {
+        (self.history.system_identifier, self.history.timeline)
     }
 
     pub async fn sprint(

@@ -12,6 +12,7 @@ use toklat_protocol::{Marker, Stored};
 use super::records::synchrony;
 use crate::fault::fault;
 use crate::session::{RAISE_MARKER, lost_row};
+use crate::sql;
 
 pub(super) struct Barriers {
     /// They commit while apply's transaction is open, so they need a connection of their own.
@@ -32,6 +33,8 @@ pub(super) enum Awaited {
 
 impl Barriers {
     pub async fn new(client: Client) -> Result<Barriers, Fault> {
+        // Whoever it waits for may be waiting for apply's transaction, and the server cannot see that.
+        sql::run(&client, "SET lock_timeout = '400ms'").await?;
         let raise_marker = format!(
             "{RAISE_MARKER}, pg_snapshot_xmin(pg_current_snapshot())::text::int8, \
              set_config('synchronous_commit', $2, true)"

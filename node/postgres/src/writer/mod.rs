@@ -233,6 +233,7 @@ impl Writer for PostgresWriter {
             _ => fault(error),
         })?;
         self.link.note_table_locks();
+        self.unchecked.extend(tables);
         Ok(())
     }
 
@@ -305,16 +306,12 @@ impl Writer for PostgresWriter {
 
     async fn barrier(&mut self, marker: &Marker) -> Result<Mark, Fault> {
         self.barriers.note_savepoints(self.link.take_savepoint_ids());
-        let mark = match self.barriers.put(marker).await? {
-            Awaited::This(mark) => {
-                self.unaltered.clear();
-                mark
-            }
-            Awaited::Earlier(mark) => {
-                self.unchecked.retain(|table| !self.unaltered.contains(table));
-                mark
-            }
-        };
+        let awaited = self.barriers.put(marker).await;
+        if !matches!(awaited, Ok(Awaited::Earlier(_))) {
+            self.unaltered.clear();
+        }
+        let (Awaited::This(mark) | Awaited::Earlier(mark)) = awaited?;
+        self.unchecked.retain(|table| !self.unaltered.contains(table));
         self.check_tables().await?;
         Ok(mark)
     }
