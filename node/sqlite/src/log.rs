@@ -26,7 +26,7 @@ const PIECE_ROWS: u64 = 10_000;
 const PIECE_BYTES: usize = 1 << 20;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
-const LONGEST_POLL: Duration = Duration::from_millis(25);
+const LONGEST_POLL: Duration = Duration::from_millis(80);
 
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
 /// Used instead while more than one piece waits to be deleted.
