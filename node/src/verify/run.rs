@@ -146,7 +146,8 @@ impl Run {
         let mut needed = live_sites(&self.node)?;
         needed.extend(self.sites.iter().cloned());
         let mut troubles = readiness::troubles(&self.node, &needed, is_thorough).await;
-        if is_thorough {
+        // A glance waits too: it holds watermarks, which would make a backlog dearer to apply.
+        if is_thorough || troubles.is_empty() {
             let well = self.sites.iter().filter(|site| !troubles.contains_key(*site));
             readiness::catch_up(&self.node, &Vec::from_iter(well.cloned())).await?;
             // What has just arrived may have been parked.
