@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use toklat_converge::{Fault, Mark};
 use toklat_protocol::Clock;
 
-/// Batches do not wait for the disk, and one flush serves many.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
+/// Batches do not wait for the disk, and would have to wait for a flush between them.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
+/// When no batch has come for this long, a flush holds up nothing.
+const LULL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct DurableWatermark {
@@ -14,6 +16,8 @@ pub struct DurableWatermark {
     /// Flushed, with the mark that capture has yet to pass.
     pending: Option<(Clock, Mark)>,
     flushed_at: Option<Instant>,
+    /// The last committed watermark, and since when it stands.
+    latest: Option<(Clock, Instant)>,
 }
 
 impl DurableWatermark {
@@ -25,10 +29,17 @@ impl DurableWatermark {
         captured: Mark,
         flush: impl Future<Output = Result<Mark, Fault>>,
     ) -> Result<Clock, Fault> {
-        let is_due = self.flushed_at.is_none_or(|at| at.elapsed() >= FLUSH_INTERVAL);
+        self.latest.take_if(|(clock, _)| *clock != committed);
+        let (_, since) = self.latest.get_or_insert_with(|| (committed, Instant::now()));
+        let is_due = since.elapsed() >= LULL
+            || self.flushed_at.is_none_or(|at| at.elapsed() >= FLUSH_INTERVAL);
         if committed > self.clock && self.pending.is_none() && is_due {
-            (self.pending, self.flushed_at) =
-                (Some((committed, flush.await?)), Some(Instant::now()));
+            self.flushed_at = Some(Instant::now());
+            match flush.await {
+                Ok(mark) => self.pending = Some((committed, mark)),
+                Err(Fault::Contention) => {}
+                Err(fault) => return Err(fault),
+            }
         }
         if let Some((clock, _)) = self.pending.take_if(|(_, mark)| *mark <= captured) {
             self.clock = clock;
