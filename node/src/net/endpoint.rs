@@ -137,6 +137,8 @@ fn transport() -> Arc<TransportConfig> {
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         // The default of 333 ms makes a first packet that is lost cost a second.
         .initial_rtt(Duration::from_millis(15))
+        // The default takes each lost packet for congestion, and crawls on a long, lossy link.
+        .congestion_controller_factory(Arc::new(quinn::congestion::BbrConfig::default()))
         .max_concurrent_bidi_streams(VarInt::from_u32(512))
         .max_concurrent_uni_streams(VarInt::from_u32(0))
         .datagram_receive_buffer_size(None)
