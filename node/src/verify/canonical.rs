@@ -19,6 +19,10 @@ impl Leeway {
         Leeway(columns.iter().filter(|_| !is_alike).map(|column| column.family).collect())
     }
 
+    pub fn of_numbers() -> Leeway {
+        Leeway(vec![Family::Number])
+    }
+
     pub fn is_none(&self) -> bool {
         self.0.is_empty()
     }

@@ -152,7 +152,8 @@ pub fn unmatched(sides: Vec<Vec<Entry>>) -> Vec<(usize, Row)> {
             holders.entry((position, digest)).or_default().push((side, key));
         }
     }
-    let is_everywhere = |keys: &Vec<(usize, Row)>| keys.iter().map(|key| key.0).eq(0..count);
+    let is_everywhere =
+        |keys: &Vec<(usize, Row)>| keys.chunk_by(|a, b| a.0 == b.0).count() == count;
     holders.into_values().filter(|keys| !is_everywhere(keys)).flatten().collect()
 }
 

@@ -1,6 +1,6 @@
 //! What a site keeps of the cells that differ, so that it reads its table only once for all of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -128,20 +128,24 @@ impl Gathered {
         Ok(tally.cells())
     }
 
-    /// Equal rows give one entry, with the sum of their digests.
+    /// Equal rows give one entry for each of their spellings, with the sum of all their digests.
     pub fn entries(&self, part: usize, spans: &[Span]) -> Result<Vec<Entry>, Fault> {
         let spans: Vec<_> = spans.iter().map(|span| (*span, part)).collect();
-        let mut found: BTreeMap<(i64, u64), (u64, Vec<u8>)> = BTreeMap::new();
+        let mut found = BTreeMap::<_, (u64, BTreeSet<Vec<u8>>)>::new();
         self.for_each(part, |position, digest, key| {
             if part_of(&spans, position).is_some() {
-                found.entry((position, digest)).or_insert_with(|| (0, key.to_vec())).0 += 1;
+                let (sum, spellings) = found.entry((position, digest)).or_default();
+                *sum = sum.wrapping_add(digest);
+                spellings.insert(key.to_vec());
             }
         })?;
-        let entry = |((position, digest), (copies, key)): ((i64, u64), (u64, Vec<u8>))| {
-            let digest = digest.wrapping_mul(copies);
-            Ok(Entry { position, digest, key: Row::from_encoded(key)? })
-        };
-        found.into_iter().map(entry).collect()
+        let mut entries = Vec::new();
+        for ((position, _), (digest, spellings)) in found {
+            for key in spellings {
+                entries.push(Entry { position, digest, key: Row::from_encoded(key)? });
+            }
+        }
+        Ok(entries)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Says how a row differs, once every site has given it as of one clock.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value as Json;
+use toklat_converge::Counted;
 use toklat_protocol::{Row, Value};
 use toklat_site::compare::Mend;
 
@@ -19,9 +21,11 @@ pub struct Version {
     pub copies: u64,
     /// The row in the table is not what its changes give.
     pub is_astray: bool,
+    /// What the site said of each form in which it stores the row.
+    pub forms: Vec<Counted>,
 }
 
-/// A site, a column and a value from another site.
+/// A site, a column and a value.
 pub type Transfer = (usize, usize, Row);
 
 pub struct Judge<'a> {
@@ -36,35 +40,40 @@ impl Judge<'_> {
         &self,
         versions: &'v [Version],
         (a, b): (usize, usize),
-    ) -> impl Iterator<Item = (usize, bool, Value<'v>, Value<'v>)> {
+    ) -> impl Iterator<Item = (usize, Leeway, Value<'v>, Value<'v>)> {
         let (ours, theirs) = (&versions[a], &versions[b]);
         let is_comparable = ours.copies > 0 && theirs.copies > 0 && ours.row != theirs.row;
         let is_keyed = self.pass.selection().is_keyed(&ours.row);
         let values = ours.row.values().zip(theirs.row.values()).enumerate();
         values.take_while(move |_| is_comparable && is_keyed).filter_map(move |(column, (x, y))| {
             let leeway = Leeway::between(&[a, b].map(|site| &self.pass.columns[site][column]));
-            (!leeway.equates(x, y)).then_some((column, leeway.is_none(), x, y))
+            (!leeway.equates(x, y)).then_some((column, leeway, x, y))
         })
     }
 
-    /// What only the databases can decide: whether one's value would be stored as the other's.
+    /// What only the databases can tell: how each would store the other's value, and its own. A
+    /// row that has changed since the clock is given as the origin of that change spells it.
     pub fn doubts(&self, versions: &[Version]) -> Vec<Transfer> {
         let mut doubts = Vec::new();
         for (a, b) in pairs(versions.len()) {
-            for (column, _, x, y) in self.odd_values(versions, (a, b)).filter(|odd| !odd.1) {
-                doubts.extend([(b, column, Row::from_iter([x])), (a, column, Row::from_iter([y]))]);
+            for (column, leeway, x, y) in self.odd_values(versions, (a, b)) {
+                let crossed = [(b, x), (a, y)].into_iter().filter(|_| !leeway.is_none());
+                let transfers = [(a, x), (b, y)].into_iter().chain(crossed);
+                doubts.extend(transfers.map(|(site, v)| (site, column, Row::from_iter([v]))));
             }
         }
         doubts
     }
 
+    fn at<'v>(&'v self, site: usize, column: usize, value: Value<'v>) -> Option<Value<'v>> {
+        self.stored.get(&(site, column, Row::from_iter([value])))?.values().next()
+    }
+
     fn differing_columns(&self, versions: &[Version], (a, b): (usize, usize)) -> Vec<usize> {
-        let becomes = |site, column, value, other| {
-            let stored = self.stored.get(&(site, column, Row::from_iter([value])));
-            stored.is_some_and(|stored| stored.values().eq([other]))
-        };
-        let odd = self.odd_values(versions, (a, b)).filter(|&(column, is_alike, x, y)| {
-            is_alike || !(becomes(b, column, x, y) || becomes(a, column, y, x))
+        let odd = self.odd_values(versions, (a, b)).filter(|(column, leeway, x, y)| {
+            let at = |site, value: &_| self.at(site, *column, *value);
+            let (at_a, at_b) = (at(a, x).unwrap_or(*x), at(b, y).unwrap_or(*y));
+            !leeway.equates(at_a, at_b) && at(b, x) != Some(at_b) && at(a, y) != Some(at_a)
         });
         odd.map(|(column, ..)| column).collect()
     }
@@ -131,18 +140,12 @@ fn shown(value: Value<'_>) -> Json {
 }
 
 /// What takes a site from its `present` row to the `wanted` one.
-pub fn mend(present: &Version, wanted: &Version) -> Mend {
+pub fn mend(present: &Counted, wanted: &Counted) -> Mend {
     let (copies, there) = (wanted.copies.abs_diff(present.copies), present.copies);
     match wanted.copies.cmp(&there) {
-        std::cmp::Ordering::Greater => {
-            Mend::Insert { row: wanted.row.clone(), present: there, copies }
-        }
-        std::cmp::Ordering::Less => {
-            Mend::Delete { row: present.row.clone(), present: there, copies }
-        }
-        std::cmp::Ordering::Equal => {
-            Mend::Update { old: present.row.clone(), new: wanted.row.clone() }
-        }
+        Ordering::Greater => Mend::Insert { row: wanted.row.clone(), present: there, copies },
+        Ordering::Less => Mend::Delete { row: present.row.clone(), present: there, copies },
+        Ordering::Equal => Mend::Update { old: present.row.clone(), new: wanted.row.clone() },
     }
 }
 
@@ -163,7 +166,8 @@ mod tests {
     use crate::verify::pass::tests::side;
 
     fn version(x: Value<'_>) -> Version {
-        Version { row: Row::from_iter([Value::Integer(1), x]), copies: 1, is_astray: false }
+        let row = Row::from_iter([Value::Integer(1), x]);
+        Version { row, copies: 1, is_astray: false, forms: Vec::new() }
     }
 
     #[test]
@@ -185,6 +189,10 @@ mod tests {
         assert!(judge.differs(&versions));
         let doubts = judge.doubts(&versions).into_iter().filter(|(site, ..)| *site != 1);
         judge.stored = doubts.map(|doubt| (doubt, Row::from_iter([short]))).collect();
+        assert!(!judge.differs(&versions));
+
+        // Site a has a later change from b, and so gives the row as b spells it.
+        let versions = [Value::Text(b"1e0"), Value::Text(b"1e0"), short].map(version);
         assert!(!judge.differs(&versions));
     }
 }

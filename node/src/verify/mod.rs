@@ -13,6 +13,7 @@ mod descent;
 mod gathered;
 mod jobs;
 mod judge;
+mod moments;
 mod pass;
 mod readiness;
 mod recheck;
@@ -20,6 +21,7 @@ mod record;
 mod run;
 mod schedule;
 pub mod station;
+mod suspect;
 mod table;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use toklat_protocol::{Equality, Row, Value};
-use toklat_site::compare::{Axis, ColumnView, Entry, Selection, TableView};
+use toklat_site::compare::{Axis, ColumnView, Entry, Family, Selection, TableView};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::canonical::{Leeway, digits};
@@ -92,6 +92,13 @@ impl Pass {
         &self.method.selection
     }
 
+    /// Whether the site changes the spelling of texts that it gets from the others.
+    pub fn respells(&self, site: usize) -> bool {
+        self.columns[site].iter().zip(&self.method.leeways).any(|(column, leeway)| {
+            !leeway.is_none() && !matches!(column.family, Family::Number | Family::Other)
+        })
+    }
+
     /// The same for all spellings of one key, or of one row that has none.
     pub fn identity(&self, key: &Row) -> Vec<u8> {
         let (selection, mut bytes) = (self.selection(), Vec::new());
@@ -159,6 +166,10 @@ impl Passes {
             return Passes { passes: Vec::new(), problems };
         }
         let whole = Pass::new(&Vec::from_iter(sides), &names, seed);
+        // Such rows can be counted as of a clock only where all their spellings are known.
+        if first.key.is_empty() && (0..sides.len()).any(|site| whole.respells(site)) {
+            return Passes { passes: vec![whole], problems };
+        }
         let mut groups: BTreeMap<Vec<&str>, Vec<_>> = BTreeMap::new();
         for (side, columns) in sides.iter().zip(&whole.columns) {
             groups.entry(columns.iter().map(|c| &*c.storage).collect()).or_default().push(side);
@@ -172,7 +183,6 @@ impl Passes {
 #[cfg(test)]
 pub(super) mod tests {
     use toklat_protocol::{KeyColumn, TableName};
-    use toklat_site::compare::Family;
 
     use super::*;
 

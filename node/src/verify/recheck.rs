@@ -1,15 +1,13 @@
 //! Reads suspects as of one clock at all sites, and reports or mends those that differ even then.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 use toklat_converge::{Counted, Reading, Rebased, Rows};
 use toklat_protocol::{Row, Value};
-use toklat_site::compare::{Mend, Pace};
+use toklat_site::compare::{Mend, Pace, Selection};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::api::{Event, Mends, TableReport};
@@ -18,12 +16,10 @@ use super::judge::{Judge, Transfer, Version, mend};
 use super::pass::Pass;
 use super::run::{Goal, Run};
 use super::station::Ask;
+use super::suspect::{self, Answer, Suspect, by_value};
 use crate::admin::api::AdminError;
 use crate::apply::as_of::Moment;
-use crate::daemon::Node;
 
-/// Each site's history grows while a clock is held.
-const MOMENT_LIFE: Duration = Duration::from_secs(5);
 /// How many rows are read at once starts low, and follows their size.
 const FIRST_PORTION: usize = 128;
 const LARGEST_PORTION: usize = 4096;
@@ -39,45 +35,6 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MOST_TRIES: usize = 4;
 /// Past this many differences, one that is found twice is counted twice.
 const MOST_REMEMBERED: usize = 1 << 19;
-
-/// One clock serves many rechecks, since taking it costs a round of heartbeats.
-#[derive(Default)]
-pub struct Moments(Option<(Weak<Moment>, AbortOnDropHandle<()>)>);
-
-impl Moments {
-    async fn current(&mut self, node: &Arc<Node>) -> Outcome<Arc<Moment>> {
-        if let Some(moment) = self.0.as_ref().and_then(|(moment, _)| moment.upgrade()) {
-            return Ok(moment);
-        }
-        let moment = Arc::new(Moment::take(node).await?);
-        tracing::debug!("rechecking rows as of {}", moment.clock());
-        let kept = moment.clone();
-        let keeper = tokio::spawn(async move {
-            tokio::time::sleep(MOMENT_LIFE).await;
-            drop(kept);
-        });
-        self.0 = Some((Arc::downgrade(&moment), AbortOnDropHandle::new(keeper)));
-        Ok(moment)
-    }
-
-    pub fn let_go(&mut self) {
-        self.0 = None;
-    }
-}
-
-/// A key, as each site that listed it spells it.
-#[derive(Debug, Clone, Default)]
-struct Suspect(Vec<(usize, Row)>);
-
-impl Suspect {
-    fn listed_by(&self, site: usize) -> Option<&Row> {
-        self.0.iter().find(|(lister, _)| *lister == site).map(|(_, key)| key)
-    }
-
-    fn key(&self, site: usize) -> &Row {
-        self.listed_by(site).unwrap_or(&self.0[0].1)
-    }
-}
 
 /// A suspect that differs, with its version at each site.
 type Culprit = (Suspect, Vec<Version>);
@@ -104,6 +61,8 @@ pub struct Recheck<'a> {
     deferred: BTreeMap<Vec<u8>, Suspect>,
     deferred_bytes: usize,
     refusals: usize,
+    /// Sent once no clock is held for them, since their reader may be slow.
+    scripts: Vec<Event>,
     pace: Pace,
 }
 
@@ -128,6 +87,7 @@ impl<'a> Recheck<'a> {
             deferred: BTreeMap::new(),
             deferred_bytes: 0,
             refusals: 0,
+            scripts: Vec::new(),
         }
     }
 
@@ -154,16 +114,21 @@ impl<'a> Recheck<'a> {
     }
 
     async fn settle_portion(&mut self) -> Outcome<()> {
-        let (mut suspects, mut bytes) = (Vec::new(), 0);
-        while suspects.len() < self.portion
-            && bytes < PORTION_BYTES
-            && let Some((_, suspect)) = self.pending.pop_first()
-        {
-            bytes += suspect.key(0).as_bytes().len();
-            suspects.push(suspect);
-        }
+        let (mut count, mut bytes, mut met) = (0, 0, HashSet::new());
+        let has_room = |_: &Vec<u8>, suspect: &mut Suspect| {
+            let key = suspect.any();
+            let fits = count < self.portion && bytes < PORTION_BYTES && met.insert(by_value(key));
+            if fits {
+                (count, bytes) = (count + 1, bytes + key.as_bytes().len());
+            }
+            fits
+        };
+        let suspects = Vec::from_iter(self.pending.extract_if(.., has_room).map(|(_, it)| it));
         self.pace.spend(suspects.len() as u64).await;
         self.settle(suspects, false).await?;
+        for script in std::mem::take(&mut self.scripts) {
+            self.run.tell(script).await;
+        }
         if self.deferred.len() >= MOST_DEFERRED_ROWS || self.deferred_bytes >= 2 * PORTION_BYTES {
             self.settle_deferred().await?;
         }
@@ -249,32 +214,27 @@ impl<'a> Recheck<'a> {
             let values = key.values().chain(std::iter::repeat(Value::Null));
             Counted { row: values.take(selection.columns.len()).collect(), copies: 0 }
         };
-        let asked = |at| self.rows(suspects.iter().map(|it| widened(it.key(at))).collect());
-        let reads: Vec<_> = self
-            .pass
-            .sites
-            .iter()
-            .enumerate()
-            .map(|(at, site)| moment.read(site, asked(at)))
-            .collect();
+        let sites = 0..self.pass.sites.len();
+        let spellings = |at| Vec::from_iter(suspects.iter().map(|it| it.spellings(self.pass, at)));
+        let spellings: Vec<Vec<Vec<&Row>>> = sites.map(spellings).collect();
+        let mut reads = Vec::new();
+        for (site, spellings) in self.pass.sites.iter().zip(&spellings) {
+            let rows = spellings.iter().flatten().map(|key| widened(key)).collect();
+            reads.push(moment.read(site, self.rows(rows)));
+        }
         let (mut found, mut bytes) = (vec![Some(Vec::new()); suspects.len()], 1);
-        for Reading { rows, astray, unsure } in try_join_all(reads).await? {
-            let places = selection.places(rows.columns.iter());
-            let places = places.map_err(|fault| AdminError::Failed(fault.to_string()))?;
-            bytes = bytes.max(rows.rows.iter().map(|it| it.row.as_bytes().len()).sum());
-            for (versions, Counted { row, copies }) in found.iter_mut().zip(&rows.rows) {
-                let values: Vec<Value<'_>> = row.values().collect();
-                let row = places.iter().map(|place| values[*place]).collect();
-                let version = Version { row, copies: *copies, is_astray: false };
-                versions.iter_mut().for_each(|versions| versions.push(version.clone()));
+        for (site, reading) in try_join_all(reads).await?.into_iter().enumerate() {
+            bytes = bytes.max(reading.rows.rows.iter().map(|it| it.row.as_bytes().len()).sum());
+            let mut answers = answers(selection, reading)?.into_iter();
+            for (versions, spellings) in found.iter_mut().zip(&spellings[site]) {
+                let answers = Vec::from_iter(answers.by_ref().take(spellings.len()));
+                match (versions.as_mut(), answers.into_iter().collect()) {
+                    (Some(so_far), Some(all)) => {
+                        so_far.push(suspect::version(self.pass, site, all))
+                    }
+                    _ => *versions = None,
+                }
             }
-            for index in astray {
-                found[index]
-                    .iter_mut()
-                    .flat_map(|it| it.last_mut())
-                    .for_each(|it| it.is_astray = true);
-            }
-            unsure.into_iter().for_each(|index| found[index] = None);
         }
         let fitting = suspects.len() * PORTION_BYTES / bytes;
         self.portion = fitting.clamp(1, LARGEST_PORTION.min(8 * self.portion));
@@ -308,7 +268,7 @@ impl<'a> Recheck<'a> {
 
     /// Returns false if it was reported before.
     fn count(&mut self, judge: &Judge<'_>, (suspect, versions): &Culprit) -> bool {
-        let (key, sites) = (suspect.key(0), self.pass.sites.len());
+        let (key, sites) = (suspect.any(), self.pass.sites.len());
         let identity = xxh3_64(&self.whole.identity(key));
         // Two rows without a key that an exact pass tells apart have one identity in the lenient one.
         let is_same = |pass: &usize| *pass != sites || self.pass.selection().is_keyed(key);
@@ -329,23 +289,19 @@ impl<'a> Recheck<'a> {
     fn correct(&self, judge: &Judge<'_>, culprit: &Culprit, corrections: &mut [Vec<Correction>]) {
         let Some(direction) = self.goal.direction() else { return };
         let ((suspect, versions), selection) = (culprit, self.pass.selection());
-        let key = suspect.key(0);
+        let key = suspect.any();
         let winner =
             direction(&selection.table, &selection.columns[..selection.identifying(key)], key);
         // If it is not in this pass, the one before has made all of these equal to it.
         let source = self.pass.sites.iter().position(|site| *site == winner).unwrap_or(0);
         for site in (0..versions.len()).filter(|site| judge.needs_mending(versions, source, *site))
         {
-            let (present, mut wanted) = (&versions[site], versions[source].clone());
-            // What is to go, or to be there more often, is named as this site spells it.
-            if wanted.copies == 0 || !selection.is_keyed(key) && present.copies > 0 {
-                wanted.row = present.row.clone();
-            }
-            corrections[site].push(Correction {
+            let steps = suspect::steps(&versions[site], &versions[source], selection.is_keyed(key));
+            corrections[site].extend(steps.into_iter().map(|(present, wanted)| Correction {
                 suspect: suspect.clone(),
-                mend: mend(present, &wanted),
-                wanted: Counted { row: wanted.row, copies: wanted.copies },
-            });
+                mend: mend(&present, &wanted),
+                wanted,
+            }));
         }
     }
 
@@ -362,7 +318,7 @@ impl<'a> Recheck<'a> {
             });
             let ask = Ask::Script { selection: self.pass.selection().clone(), mends };
             let statements = self.run.crew.ask(site, ask).await?;
-            self.run.tell(Event::Script { site: site.to_owned(), statements }).await;
+            self.scripts.push(Event::Script { site: site.to_owned(), statements });
         }
         Ok(())
     }
@@ -394,7 +350,7 @@ impl<'a> Recheck<'a> {
                 }
                 Err(AdminError::Failed(_)) if !is_last_try => {
                     let keyed = |it: &Correction| {
-                        (self.pass.identity(it.suspect.key(0)), it.suspect.clone())
+                        (self.pass.identity(it.suspect.any()), it.suspect.clone())
                     };
                     self.deferred.extend(some.iter().map(keyed));
                     self.deferred_bytes += bytes;
@@ -414,4 +370,18 @@ impl<'a> Recheck<'a> {
         }
         Ok(())
     }
+}
+
+/// In the selection's columns. `None` where the site cannot tell.
+fn answers(selection: &Selection, reading: Reading) -> Outcome<Vec<Option<Answer>>> {
+    let Reading { rows, present, astray, unsure } = reading;
+    let places = selection.places(rows.columns.iter());
+    let places = places.map_err(|fault| AdminError::Failed(fault.to_string()))?;
+    let answer = |(index, (Counted { row, copies }, present)): (usize, (&Counted, u64))| {
+        let values: Vec<Value<'_>> = row.values().collect();
+        let as_of = Counted { row: places.iter().map(|at| values[*at]).collect(), copies: *copies };
+        let is_astray = astray.binary_search(&index).is_ok();
+        unsure.binary_search(&index).is_err().then_some(Answer { as_of, present, is_astray })
+    };
+    Ok(rows.rows.iter().zip(present).enumerate().map(answer).collect())
 }

@@ -129,6 +129,10 @@ impl Sides for Table<'_> {
 
     async fn gather(&mut self, parts: &[Vec<Span>]) -> Outcome<()> {
         let (method, parts) = (self.0.pass.method.clone(), parts.to_vec());
+        // A row without a key is best counted as of a clock that follows its insert.
+        if method.selection.key_width == 0 {
+            self.0.run.moments.let_go();
+        }
         self.ask::<()>(Ask::Gather { method, parts }).await.map(drop)
     }
 

@@ -86,7 +86,8 @@ fn what_a_type_takes_for_equal_is_not() {
         create table t (id int primary key) partition by range (id);
         create table low partition of t for values from (0) to (100);
         create table high partition of t for values from (100) to (200);
-        insert into t select generate_series(0, 199);"
+        insert into t select generate_series(0, 199);
+        create table bag (n numeric); insert into bag values (1.0), (1.0);"
         .to_owned();
     let (mut changes, mut expected) = (String::new(), Vec::new());
     for (n, (sql_type, ours, theirs)) in cases.iter().enumerate() {
@@ -97,11 +98,13 @@ fn what_a_type_takes_for_equal_is_not() {
     }
     let cluster = two_sites([Postgres; 3], &schema);
     assert_eq!(differences(&cluster, ""), NONE);
-    tamper(cluster.site("b"), &changes);
+    tamper(cluster.site("b"), &format!("{changes} update bag set n = 1.00"));
+    assert_eq!(differences(&cluster, "--table bag"), ["bag 1.0 x2,0", "bag 1.00 x0,2"]);
     expected.sort();
     assert_eq!(differences(&cluster, "--table t"), expected);
     cluster.tell("toklat verify --repair --from b --yes");
     assert_eq!(cluster.agreed_rows("select t::text from t order by id").len(), 200);
+    cluster.tell("all: select n from bag => 1.00; 1.00");
 }
 
 #[test]

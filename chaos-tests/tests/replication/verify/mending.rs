@@ -3,11 +3,15 @@
 use super::{differences, numbers, tamper, under_load};
 use crate::story::{LineUp, Story, three_sites, two_sites, with_settings};
 
+/// Columns that the engines spell differently.
+const RESPELT: &str = "price numeric(6, 2) default 1.5, at timestamp default '2024-01-02T03:04:05'";
+
 run_on!(under_load_only_drift_is_reported_and_no_increment_is_lost: sqlite, postgres, mixed);
 fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
     let schema = format!(
-        "create table t (id integer primary key, n int); insert into t select i, 0 from {};
-         create table visits (who text primary key); create table journal (n int)",
+        "create table t (id integer primary key, n int, {RESPELT});
+         insert into t (id, n) select i, 0 from {};
+         create table visits (who text primary key); create table journal (n int, {RESPELT})",
         numbers(2000)
     );
     let rules = "conflict = [{ columns = ['n'], resolve = 'delta' }]";
@@ -15,7 +19,7 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
     let transaction = |n: u64| {
         format!(
             "update t set n = n + 1 where id = 1; update t set n = n + 1 where id = 2 + {n} * 37 % 1900;
-             insert into visits values ('v{n}'); insert into journal values ({n} % 50)"
+             insert into visits values ('v{n}'); insert into journal (n) values ({n} % 50)"
         )
     };
     let mut commits = under_load(&cluster, &cluster.sites, transaction, || {
@@ -27,7 +31,7 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
         toklat_chaos_tests::eventually("history to empty", keys, |keys| *keys == Some(0.0));
     }
     let drift = "update t set n = n + 1 where id = 1; delete from t where id = 2000;
-        insert into journal values (7)";
+        insert into journal (n) values (7)";
     tamper(cluster.site("b"), drift);
     commits += under_load(
         &cluster,
@@ -35,7 +39,7 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
         |n| transaction(n + 1_000_000),
         || {
             let found = differences(&cluster, "");
-            assert!(found[0].starts_with("journal 7 x"), "{found:?}");
+            assert!(found[0].starts_with("journal 7,"), "{found:?}");
             assert_eq!(found[1..], ["t 1 n", "t 2000 not at b"]);
             cluster.run("verify --repair --from a --yes").exits(0).says("The sites are equal");
         },

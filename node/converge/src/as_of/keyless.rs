@@ -15,6 +15,7 @@ pub(super) struct Count {
     /// The present copies, less what later changes have added. A delete counts even if it missed,
     /// which is just what keeps a rebase from putting back the row that it was meant for.
     pub copies: i64,
+    pub present: u64,
     pub is_unsure: bool,
 }
 
@@ -32,7 +33,7 @@ pub(super) async fn count(
     let rows: Vec<&Row> = request.keyless.iter().map(|sought| &sought.row).collect();
     let present = attempt.writer.count(request.table.id, &rows).await?;
     barrier(attempt, request).await?;
-    let count = |copies: u64| Count { copies: copies.cast_signed(), is_unsure: false };
+    let count = |present: u64| Count { copies: present.cast_signed(), present, is_unsure: false };
     let mut counts: Vec<Count> = present.into_iter().map(count).collect();
     let places: HashMap<&Key, usize> = request.keyless.iter().map(|s| &s.key).zip(0..).collect();
     let (memory, mut scratch, mut has_raced) = (&attempt.memory, Vec::new(), false);

@@ -38,6 +38,8 @@ pub struct Counted {
 pub struct Reading {
     /// In the order that they were asked for, and in the site's own columns.
     pub rows: Rows,
+    /// For each row without a key, its copies now; for one with a key, those as of the clock.
+    pub present: Vec<u64>,
     /// The indexes of rows that are not what their later changes give. A rebase mends them.
     pub astray: Vec<usize>,
     /// The indexes of rows without a key that have been deleted since. Two sites may have deleted

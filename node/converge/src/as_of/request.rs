@@ -94,13 +94,15 @@ impl Request {
     }
 
     pub fn reading(&self, bases: &[Base], counts: &[Count]) -> Reading {
-        let (mut astray, mut unsure) = (Vec::new(), Vec::new());
+        let (mut present, mut astray, mut unsure) = (Vec::new(), Vec::new(), Vec::new());
         let answer = |(index, &(has_key, at)): (usize, &(bool, usize))| {
             if has_key {
+                present.push(bases[at].row.is_some().into());
                 astray.extend(bases[at].is_astray.then_some(index));
                 let row = bases[at].row.as_ref().unwrap_or(&self.keyed[at].row).clone();
                 Counted { row, copies: bases[at].row.is_some().into() }
             } else {
+                present.push(counts[at].present);
                 unsure.extend(counts[at].is_unsure.then_some(index));
                 let copies = counts[at].copies.max(0).cast_unsigned();
                 Counted { row: self.keyless[at].row.clone(), copies }
@@ -108,7 +110,7 @@ impl Request {
         };
         let rows = self.places.iter().enumerate().map(answer).collect();
         let (table, columns) = (self.table.name.clone(), self.table.columns.clone());
-        Reading { rows: Rows { table, columns, rows }, astray, unsure }
+        Reading { rows: Rows { table, columns, rows }, present, astray, unsure }
     }
 
     /// For the conflict log, of a row that was there.
