@@ -23,6 +23,8 @@ use crate::apply::as_of::Moment;
 /// How many rows are read at once starts low, and follows their size.
 const FIRST_PORTION: usize = 128;
 const LARGEST_PORTION: usize = 4096;
+/// Without a key, each portion costs scans of the table.
+const LARGEST_KEYLESS_PORTION: usize = 32_768;
 const PORTION_BYTES: usize = 2 << 20;
 /// A request can take twice this.
 const MOST_WRITTEN_BYTES: usize = 6 << 20;
@@ -32,6 +34,7 @@ const MOST_DEFERRED_ROWS: usize = 20_000;
 const MOST_REFUSALS: usize = 200;
 /// For one portion, during which the sites hold their watermarks.
 const PATIENCE: Duration = Duration::from_secs(120);
+const REFUSAL: &str = "a row cannot be mended at site";
 const MOST_TRIES: usize = 4;
 /// Past this many differences, one that is found twice is counted twice.
 const MOST_REMEMBERED: usize = 1 << 19;
@@ -152,6 +155,13 @@ impl<'a> Recheck<'a> {
             let stuck = "its rows stay locked by other transactions, or a site is far behind";
             match settled.map_err(|_| AdminError::Unavailable(stuck.to_owned()))? {
                 Ok(unsure) => suspects = unsure,
+                // The rows may be much larger than those before them.
+                Err(AdminError::Unavailable(_)) if suspects.len() > 1 && !is_last_try => {
+                    self.portion = suspects.len().div_ceil(8);
+                    self.run.moments.let_go();
+                    self.pending
+                        .extend(suspects.drain(..).map(|it| (self.pass.identity(it.any()), it)));
+                }
                 Err(error @ AdminError::Unavailable(_)) => obstacle = error,
                 Err(error) => return Err(error),
             }
@@ -237,7 +247,9 @@ impl<'a> Recheck<'a> {
             }
         }
         let fitting = suspects.len() * PORTION_BYTES / bytes;
-        self.portion = fitting.clamp(1, LARGEST_PORTION.min(8 * self.portion));
+        let largest =
+            if selection.key_width > 0 { LARGEST_PORTION } else { LARGEST_KEYLESS_PORTION };
+        self.portion = fitting.clamp(1, largest.min(8 * self.portion));
         Ok(found)
     }
 
@@ -292,8 +304,14 @@ impl<'a> Recheck<'a> {
         let key = suspect.any();
         let winner =
             direction(&selection.table, &selection.columns[..selection.identifying(key)], key);
-        // If it is not in this pass, the one before has made all of these equal to it.
-        let source = self.pass.sites.iter().position(|site| *site == winner).unwrap_or(0);
+        let is_refusal = |problem: &String| problem.starts_with(REFUSAL);
+        let source = match self.pass.sites.iter().position(|site| *site == winner) {
+            Some(source) => source,
+            None if !self.whole.sites.contains(&winner) => return,
+            None if self.report.problems.iter().any(is_refusal) => return,
+            // The pass over all sites has made each of these equal to the winner.
+            None => 0,
+        };
         for site in (0..versions.len()).filter(|site| judge.needs_mending(versions, source, *site))
         {
             let steps = suspect::steps(&versions[site], &versions[source], selection.is_keyed(key));
@@ -360,7 +378,7 @@ impl<'a> Recheck<'a> {
                     stack.extend(some.chunks(some.len().div_ceil(2)));
                 }
                 Err(AdminError::Failed(why)) => {
-                    let opening = format!("a row cannot be mended at site {site}");
+                    let opening = format!("{REFUSAL} {site}");
                     if !self.report.problems.iter().any(|problem| problem.starts_with(&opening)) {
                         self.report.problems.push(format!("{opening}: {why}"));
                     }

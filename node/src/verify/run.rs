@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
+use toklat_control::LifeState;
 use toklat_protocol::TableName;
 use toklat_site::compare::TableView;
 
@@ -122,6 +123,7 @@ impl Run {
 
     pub async fn go(mut self, tables: &Tables) -> Outcome<Report> {
         let mut report = Report { problems: self.await_sites().await?, ..Report::default() };
+        report.problems.extend(self.rejoining());
         report.sites = self.sites.clone();
         if self.can_recheck || self.sites.len() > 1 {
             let mut found = self.tables().await?;
@@ -160,6 +162,17 @@ impl Run {
             return Ok(problems);
         }
         Err(AdminError::Failed(format!("no row was changed: {}", problems.join("; "))))
+    }
+
+    /// Names the sites that a comparison of the cluster leaves out for not being live yet.
+    fn rejoining(&self) -> Vec<String> {
+        let plan = self.node.control.plan();
+        let left_out = plan.present_lives().filter(|life| {
+            matches!(life.state, LifeState::Rejoining { .. }) && !self.sites.contains(&life.site)
+        });
+        let named =
+            left_out.map(|life| format!("site {} is rejoining; see `toklat status`", life.site));
+        named.filter(|_| self.is_of_cluster).collect()
     }
 
     pub async fn tables(&self) -> Outcome<BTreeMap<TableName, Holders>> {
@@ -216,7 +229,11 @@ impl Run {
             }
             self.moments.let_go();
         }
-        if report.is_equal() && self.is_of_cluster && self.can_recheck {
+        if report.is_equal()
+            && self.is_of_cluster
+            && self.can_recheck
+            && self.rejoining().is_empty()
+        {
             self.clear_gaps(holders).await?;
         }
         Ok(())

@@ -153,6 +153,13 @@ fn what_cannot_be_compared_never_passes_as_equal(line_up: LineUp) {
     cluster.tell("a: alter table t add more text\n c: create table lonely (id int primary key)");
     fails("column \"more\" is missing at b, c");
     fails("it is missing at site a");
+    for (site, id) in [("b", 1), ("c", 2)] {
+        cluster
+            .site(site)
+            .sql(&format!("create table two (id int); insert into two values ({id})"));
+    }
+    cluster.run("verify --table two --repair --from a --yes").exits(1).says("missing at site a");
+    cluster.tell("b: select id from two => 1\n c: select id from two => 2");
     cluster.node("c").kill();
     fails("site c is down");
 }

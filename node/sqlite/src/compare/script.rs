@@ -12,6 +12,14 @@ use crate::table::Column;
 use crate::triggers::identical;
 use crate::values::{Storable, storable};
 
+/// If `BEGIN` failed and the rest ran, the table would be without triggers while others write.
+const OPENING: [&str; 3] = [
+    "-- Run this with `sqlite3 -bail`, or another way that stops at an error.\n\
+     PRAGMA busy_timeout = 600000",
+    "PRAGMA foreign_keys = OFF",
+    "BEGIN IMMEDIATE",
+];
+
 /// SQL cannot switch triggers off, so they are dropped and made again, in their order.
 pub(super) fn transaction(
     schema: &Schema,
@@ -20,7 +28,7 @@ pub(super) fn transaction(
     mends: &[Mend],
 ) -> Result<Vec<String>, Fault> {
     let triggers = schema.triggers_on(&subject.table.name);
-    let mut script = vec!["PRAGMA foreign_keys = OFF".to_owned(), "BEGIN IMMEDIATE".to_owned()];
+    let mut script = Vec::from(OPENING.map(str::to_owned));
     script.extend(triggers.iter().map(|trigger| format!("DROP TRIGGER {}", quoted(&trigger.name))));
     for mend in mends {
         script.push(statement(subject, selection, mend)?);

@@ -127,6 +127,7 @@ async fn repair(
     let order = Order { task: Task::Repair { from }, tables: Tables::Named(names), ..plan };
     let after = compare(client, order).await?;
     report.problems.extend(after.problems);
+    report.problems.dedup();
     for mended in after.tables {
         if let Some(table) = report.tables.iter_mut().find(|table| table.name == mended.name) {
             let planned = std::mem::replace(table, mended).planned;
