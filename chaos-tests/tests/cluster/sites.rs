@@ -233,6 +233,24 @@ fn wait_says_why_a_site_has_not_joined_and_removing_it_cancels_the_copy() {
     await_deletion(&cluster, "c", &["a", "b", "w"]);
 }
 
+#[test]
+fn a_site_that_was_added_without_its_donor_is_copied_once_it_is_given_one() {
+    let mut cluster = ready_to_give(TWO_FILES, &[]);
+    cluster.play("toklat pause apply a");
+    cluster.add_site(empty_file("c"), "b", "");
+    cluster.begin_apply("");
+    cluster.play("await exit 0 status => c (adopting)");
+    cluster.set_on_site("c", "copy_from = 'b'");
+    cluster.play(
+        "toklat config apply
+         toklat resume apply a
+         sync
+         all: select note from t order by id => one; two
+         exchange a b c",
+    );
+    await_deletion(&cluster, "c", &["a", "b"]);
+}
+
 run_on!(cancelling_a_site_with_another_sites_database_spares_that: sqlite, postgres);
 fn cancelling_a_site_with_another_sites_database_spares_that(line_up: LineUp) {
     let cluster = ready_to_give(&line_up[..2], &[]);

@@ -71,6 +71,8 @@ impl LifeState {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Census {
     pub round: u64,
+    /// The last change that draining found. The trail may not end before it.
+    pub drained: Clock,
     /// By node, the last change that it has on disk.
     pub held: BTreeMap<String, Clock>,
     /// Nodes that cannot hold more than the site's holder, as they were away while it was drained.
@@ -92,7 +94,7 @@ impl Census {
     }
 
     pub(crate) fn next_round(&self) -> Census {
-        Census { round: self.round + 1, ..Census::default() }
+        Census { round: self.round + 1, drained: self.drained, ..Census::default() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use toklat_cluster_config::{Cluster, Engine, Site};
+use toklat_cluster_config::{Cluster, Site};
 use toklat_protocol::{Clock, Origin};
 
 use crate::{Assignment, Census, Leftover, Life, LifeState, Plan};
@@ -36,7 +36,7 @@ impl Plan {
         let before = self.clone();
         before.check_lost(wanted, lost)?;
         self.cluster = wanted.without_secrets();
-        self.leftovers.retain(|leftover| !lost.contains(&leftover.site.name));
+        self.give_up(lost);
         for life in before.present_lives() {
             let entry = before.cluster.site(&life.site).expect("a present life has a site");
             match (wanted.site(&life.site), &life.state) {
@@ -51,11 +51,19 @@ impl Plan {
                 (None, _) => self.keep_for_draining(life, entry)?,
             }
         }
-        for site in wanted.sites.iter().filter(|site| before.life(&site.name).is_none()) {
-            self.add_site(site)?;
+        for site in &wanted.sites {
+            match before.life(&site.name) {
+                None => self.add_site(site)?,
+                Some(life) if self.needs_another_donor(life, site) => {
+                    // As a new life, so that nothing of the old attempt counts.
+                    self.set_state(life.origin(), LifeState::Ended { end: Clock::ZERO });
+                    self.add_site(site)?;
+                }
+                Some(_) => {}
+            }
         }
         if before.cluster.nodes.iter().any(|node| wanted.node(&node.name).is_none()) {
-            self.do_without_removed_nodes();
+            self.do_without_removed_nodes()?;
         }
         self.check_donors()
     }
@@ -69,6 +77,29 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Removals that are under way no longer wait for these sites' databases or last changes.
+    fn give_up(&mut self, lost: &BTreeSet<String>) {
+        self.leftovers.retain(|leftover| !lost.contains(&leftover.site.name));
+        for life in self.lives.iter_mut().filter(|life| lost.contains(&life.site)) {
+            if let LifeState::Closing(census) = &mut life.state
+                && census.drained > Clock::ZERO
+            {
+                *census = Census { drained: Clock::ZERO, ..census.next_round() };
+            }
+        }
+    }
+
+    fn needs_another_donor(&self, life: &Life, site: &Site) -> bool {
+        match (&life.state, &site.copy_from) {
+            (LifeState::Copying { from }, Some(wanted)) => from != wanted,
+            (LifeState::Adopting { .. }, Some(_)) => true,
+            (LifeState::Adopting { from }, None) => {
+                self.life(from).is_none() || self.is_leaving(from)
+            }
+            _ => false,
+        }
     }
 
     /// A site has no trail until it has joined, so only its holder is waited for, to stop copying.
@@ -142,7 +173,8 @@ impl Plan {
             let is_going = |donor: &&str| self.life(donor).is_none() || self.is_leaving(donor);
             if let Some(donor) = life.donor().filter(is_going) {
                 return Err(format!(
-                    "site {0} is still joining through {donor}; wait for that, or remove {0} too",
+                    "site {0} is still joining through {donor}; wait for that, give it another \
+                     `copy_from`, or remove it too",
                     life.site
                 ));
             }
@@ -150,19 +182,20 @@ impl Plan {
         Ok(())
     }
 
-    /// A removed node's report no longer counts, and another node does its uninstalling.
-    fn do_without_removed_nodes(&mut self) {
+    /// A removed node's report no longer counts. No other can do its uninstalling, since from there
+    /// the same URL may lead to another database.
+    fn do_without_removed_nodes(&mut self) -> Result<(), String> {
         for life in &mut self.lives {
             if let LifeState::Closing(census) = &mut life.state {
                 *census = census.next_round();
             }
         }
-        // Only such a URL is sure to name the same database on another node.
-        let is_portable = |it: &Leftover| it.site.url.engine() == Some(Engine::Postgres);
-        let cluster = &self.cluster;
-        self.leftovers.retain(|it| cluster.node(&it.node).is_some() || is_portable(it));
-        for orphan in self.leftovers.iter_mut().filter(|it| cluster.node(&it.node).is_none()) {
-            orphan.node.clone_from(&cluster.nodes[0].name);
+        match self.leftovers.iter().find(|it| self.cluster.node(&it.node).is_none()) {
+            None => Ok(()),
+            Some(Leftover { site: Site { name, .. }, node, .. }) => Err(format!(
+                "node {node} has yet to uninstall Toklat from site {name}; let it finish first, or \
+                 add `--lost {name}` and run `toklat uninstall URL` yourself"
+            )),
         }
     }
 
@@ -227,15 +260,11 @@ impl Plan {
         &mut self,
         origin: Origin,
         epoch: u64,
-        absent: &BTreeSet<String>,
+        census: Census,
     ) -> Result<(), String> {
         let (life, site) = self.held_life(origin, epoch)?;
         if life.state == LifeState::Leaving {
-            self.leave_behind(
-                origin,
-                &site,
-                Census { excused: absent.clone(), ..Census::default() },
-            );
+            self.leave_behind(origin, &site, census);
         }
         Ok(())
     }
@@ -252,7 +281,7 @@ impl Plan {
         if next.highest() < census.highest() {
             next = census.next_round();
         }
-        let state = match next.awaited(&self.cluster).is_empty() {
+        let state = match next.awaited(&self.cluster).is_empty() && next.highest() >= next.drained {
             true => LifeState::Ended { end: next.highest() },
             false => LifeState::Closing(next),
         };

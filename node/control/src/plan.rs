@@ -75,6 +75,7 @@ pub enum Command {
     Drained {
         life: Origin,
         epoch: u64,
+        last_change: Clock,
         absent: BTreeSet<String>,
     },
     /// A node's part of a [`Census`](crate::Census).

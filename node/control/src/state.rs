@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use toklat_cluster_config::{Cluster, Engine};
 
 use crate::raft::RaftId;
-use crate::{Assignment, Command, Plan};
+use crate::{Assignment, Census, Command, Plan};
 
 /// Far more commands than can be in flight during the seconds for which one is retried.
 const REMEMBERED_COMMANDS: usize = 64;
@@ -104,7 +104,11 @@ impl Plan {
             }
             Command::Joined { life, epoch } => plan.note_joined(*life, *epoch)?,
             Command::Rejoin { life, from } => plan.rejoin(*life, from)?,
-            Command::Drained { life, epoch, absent } => plan.note_drained(*life, *epoch, absent)?,
+            Command::Drained { life, epoch, last_change, absent } => {
+                let census =
+                    Census { drained: *last_change, excused: absent.clone(), ..Census::default() };
+                plan.note_drained(*life, *epoch, census)?;
+            }
             Command::Holds { life, round, node, last_change } => {
                 plan.note_held(*life, *round, node, *last_change)
             }

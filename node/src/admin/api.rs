@@ -199,8 +199,8 @@ pub struct Settling {
     pub holders: Vec<(String, String)>,
     /// What was still not done when the node stopped waiting. It goes on by itself.
     pub pending: Vec<String>,
-    /// Copies that have begun, and are not waited for.
-    pub under_way: Vec<String>,
+    /// What else the operator should know, such as a copy that is not waited for.
+    pub remarks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -119,5 +119,5 @@ pub async fn settle(
     let pending = join_all(sites).await.into_iter().flatten().collect();
     let plan = node.control.plan();
     let holders = plan.assignments.iter().map(|(site, held)| (site.clone(), held.node.clone()));
-    Settling { changed, config_version, holders: holders.collect(), pending, under_way: Vec::new() }
+    Settling { changed, config_version, holders: holders.collect(), pending, remarks: Vec::new() }
 }

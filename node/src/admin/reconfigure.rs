@@ -40,7 +40,11 @@ pub async fn apply(
         match report_of(node, &leaving.name).await {
             _ if lost.nodes.contains(&leaving.name) => {}
             Ok(report) => refuse_stranding(node, &leaving.name, report.trails, &cluster).await?,
-            Err(_) => refuse_unproven(node, &leaving.name, &lost).await?,
+            Err(_) => {
+                refuse_unproven(node, &leaving.name, &lost).await?;
+                refuse_stranding(node, &leaving.name, last_changes(&before, &lost), &cluster)
+                    .await?;
+            }
         }
     }
     let command =
@@ -57,16 +61,31 @@ pub async fn apply(
         plan.holder(site).is_some_and(|holder| plan.cluster.node(holder).is_some())
     };
     let mut settling = settle(node, changed, is_live, is_in_place).await;
-    for transition in unfinished {
-        let list =
-            if is_under_way(&transition) { &mut settling.under_way } else { &mut settling.pending };
-        list.push(transition.detail);
+    for Transition { step, detail, is_stopped, .. } in unfinished {
+        if step == TransitionStep::Copying && !is_stopped {
+            let remark =
+                format!("{detail}; follow it with `toklat status --watch` or `toklat wait`");
+            settling.remarks.push(remark);
+        } else {
+            settling.pending.push(detail);
+        }
     }
+    settling.remarks.extend(abandoned_databases(&before, &cluster));
     Ok(settling)
 }
 
-fn is_under_way(transition: &Transition) -> bool {
-    transition.step == TransitionStep::Copying && !transition.is_stopped
+fn abandoned_databases(before: &Plan, cluster: &Cluster) -> Vec<String> {
+    let joining = before.present_lives().filter(|life| life.donor().is_some());
+    let entries =
+        joining.filter_map(|life| before.cluster.site(&life.site).zip(cluster.site(&life.site)));
+    let advice = |(old, _): (&Site, &Site)| {
+        format!(
+            "site {} may have begun to join at {}, whose tables then refuse writes; unless that is \
+             another site's database or the same one, run `toklat uninstall` on it",
+            old.name, old.url
+        )
+    };
+    entries.filter(|(old, new)| old.url != new.url).map(advice).collect()
 }
 
 /// Returns those that are not done when there is no point in waiting longer.
@@ -111,6 +130,15 @@ async fn refuse_undrainable(node: &Arc<Node>, site: &str) -> Result<(), AdminErr
     })
 }
 
+/// Of the lives that are over, as far as that is known.
+fn last_changes(plan: &Plan, lost: &Lost) -> Vec<(Origin, Clock)> {
+    let last_change = |life: &Life| match &life.state {
+        LifeState::Closing(census) if !lost.sites.contains(&life.site) => Some(census.drained),
+        _ => life.end(),
+    };
+    plan.lives.iter().filter_map(|life| Some((life.origin(), last_change(life)?))).collect()
+}
+
 /// A node must not leave with changes that no remaining node has.
 async fn refuse_stranding(
     node: &Arc<Node>,
@@ -131,7 +159,8 @@ async fn refuse_stranding(
             } else if Instant::now() >= deadline {
                 return Err(AdminError::Failed(format!(
                     "node {leaving} holds changes of site {} that no remaining node has yet; \
-                     bring back what is down or paused, run `toklat wait`, and try again",
+                     bring back what is down or paused, run `toklat wait` and try again, or give \
+                     them up with `--lost-node {leaving}`",
                     node.control.plan().name_of(life)
                 )));
             }

@@ -97,10 +97,15 @@ fn removing(
 fn closing(plan: &Plan, reports: &Reports, site: &str, census: &Census) -> Transition {
     let awaited = census.awaited(&plan.cluster);
     let silent = awaited.iter().find(|node| reports.get(**node).is_some_and(Result::is_err));
+    let is_short = awaited.is_empty();
     let why = match silent {
         Some(node) => format!(
             "node {node} does not answer, and may hold more of it than the others; start that node, \
              or remove it"
+        ),
+        None if is_short => format!(
+            "no node holds the last changes that were drained; add a removed node that does, or \
+             give them up with `toklat config apply --lost {site}`"
         ),
         None => format!("waiting for {} to report and hold all of it", awaited.join(", ")),
     };
@@ -109,6 +114,6 @@ fn closing(plan: &Plan, reports: &Reports, site: &str, census: &Census) -> Trans
         site: site.to_owned(),
         step: TransitionStep::Closing,
         detail,
-        is_stopped: silent.is_some(),
+        is_stopped: silent.is_some() || is_short,
     }
 }

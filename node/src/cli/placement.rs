@@ -111,8 +111,8 @@ pub fn show(settling: &Settling, outcome: &str) -> Result<(), Failure> {
     for (site, node) in &settling.holders {
         say!("  site {site} runs on node {node}");
     }
-    for copy in &settling.under_way {
-        say!("  {copy}; follow it with `toklat status --watch` or `toklat wait`");
+    for remark in &settling.remarks {
+        say!("  {remark}");
     }
     if settling.pending.is_empty() {
         return Ok(());

@@ -68,7 +68,7 @@ async fn drain(node: &Arc<Node>, site: &Arc<HeldSite>) -> Result<(), String> {
     timeout(COPY_PATIENCE, copied).await.map_err(|_| {
         "fewer than `trail_copies` nodes hold its last changes; bring back what is down or paused"
     })?;
-    let drained = Command::Drained { life: site.origin, epoch: site.epoch, absent };
+    let drained = Command::Drained { life: site.origin, epoch: site.epoch, last_change, absent };
     node.control.submit(drained).await.map(drop).map_err(|error| error.to_string())
 }
 

@@ -72,10 +72,16 @@ pub fn disk_warning(node: &Node) -> Option<String> {
     let percent = Some(percent_used(node)).filter(|percent| *percent >= WARNING_PERCENT)?;
     let plan = node.control.plan();
     let (slowest, _) = slowest(node, &plan)?;
+    let advice = match slowest.donor() {
+        Some(_) => ", which is joining: raise the limit so that it can finish, or remove that site",
+        None => {
+            ", or for a site that it waits for: bring back what is down or paused, empty the error \
+             queues, or raise the limit"
+        }
+    };
     Some(format!(
         "trails take {percent}% of trail_limit, and capture stops at 100%. They are kept for site \
-         {}, or for a site that it waits for: bring back what is down or paused, empty the error \
-         queues, or raise the limit",
+         {}{advice}",
         slowest.site
     ))
 }

@@ -28,6 +28,12 @@ fn state(plan: &Plan, number: u16) -> &LifeState {
     &plan.life_of(west(number)).unwrap().state
 }
 
+fn drained(plan: &Plan, last_change: u64, absent: &[&str]) -> Plan {
+    let (last_change, absent) =
+        (Clock(last_change), absent.iter().map(|&it| it.to_owned()).collect());
+    plan.after(&Command::Drained { life: west(0), epoch: 1, last_change, absent }).unwrap()
+}
+
 fn with_west_lost() -> Plan {
     apply(&Plan::first(&file(3, WEST)), file(3, ""), &["west"]).unwrap()
 }
@@ -54,8 +60,7 @@ fn a_site_is_drained_closed_and_uninstalled_before_it_can_return() {
     assert_eq!((plan.wanted_cluster(), plan.holder("west")), (file(2, ""), Some("n2")));
     assert_eq!(state(&apply(&plan, file(2, WEST), &[]).unwrap(), 0), &LifeState::Live);
 
-    let absent = ["n1".to_owned()].into();
-    let plan = plan.after(&Command::Drained { life: west(0), epoch: 1, absent }).unwrap();
+    let plan = drained(&plan, 7, &["n1"]);
     assert_eq!((&plan.cluster, plan.holder("west")), (&file(2, ""), None));
     let plan = report(plan, 0, &[("n2", 7)]);
     assert!(apply(&plan, file(2, WEST), &[]).unwrap_err().contains("still being removed"));
@@ -64,6 +69,32 @@ fn a_site_is_drained_closed_and_uninstalled_before_it_can_return() {
     let plan = apply(&plan, file(2, WEST), &[]).unwrap();
     assert_eq!(state(&plan, 0), &LifeState::Ended { end: Clock(7) });
     assert_eq!(plan.origin("west"), Some(west(1)));
+}
+
+#[test]
+fn a_drained_sites_changes_and_uninstalling_are_dropped_only_if_it_is_said_to_be_lost() {
+    let leaving = apply(&Plan::first(&file(2, WEST)), file(2, ""), &[]).unwrap();
+    let short = report(drained(&leaving, 7, &[]), 0, &[("n1", 5), ("n2", 5)]);
+    assert!(matches!(state(&short, 0), LifeState::Closing(_)));
+    assert!(apply(&short, file(1, ""), &[]).unwrap_err().contains("has yet to uninstall"));
+    let given_up = apply(&short, file(2, ""), &["west"]).unwrap();
+    let ended = report(given_up, 1, &[("n1", 5), ("n2", 5)]);
+    assert_eq!(state(&ended, 0), &LifeState::Ended { end: Clock(5) });
+}
+
+#[test]
+fn a_joining_site_starts_anew_when_its_donor_changes() {
+    let north = "[[site]]\nname = 'north'\nnode = 'n1'\nurl = 'postgres://h/n'\n";
+    let from = |donor: &str| file(2, &format!("{north}{WEST}copy_from = '{donor}'"));
+    let without = || file(2, &format!("{north}{WEST}"));
+    let mut plan = apply(&Plan::first(&file(2, north)), without(), &[]).unwrap();
+    for (life, donor) in [(1, "east"), (2, "north")] {
+        plan = apply(&plan, from(donor), &[]).unwrap();
+        assert_eq!(state(&plan, life - 1), &LifeState::Ended { end: Clock::ZERO });
+        assert_eq!(state(&plan, life), &LifeState::Copying { from: donor.into() });
+    }
+    assert_eq!(plan.assignments["west"].epoch, 3);
+    assert_eq!(apply(&plan, without(), &[]).unwrap().lives, plan.lives);
 }
 
 #[test]
