@@ -12,7 +12,7 @@ use crate::world::World;
 
 pub async fn run(world: Rc<World>, site: usize) {
     let random = &world.random;
-    for _ in 0..random.between(1, 6) {
+    for _ in 0..random.between(1, if world.scenario.has_drift { 10 } else { 6 }) {
         world.pause(random.pick(&[4, 4, 40, 200])).await;
         let catalogs = world.scenario.catalogs.len();
         if catalogs > 1 && random.percent(15) {

@@ -65,7 +65,7 @@ impl Holdings {
     }
 }
 
-fn stamps(parked: &ParkedRow) -> Vec<(usize, u64)> {
+pub fn stamps(parked: &ParkedRow) -> Vec<(usize, u64)> {
     let transaction = unpack_transaction(&parked.packed).expect("it is whole");
     transaction.lcrs.iter().map(|lcr| (site_of(transaction.origin), lcr.clock.0)).collect()
 }
@@ -74,7 +74,7 @@ fn stamps(parked: &ParkedRow) -> Vec<(usize, u64)> {
 pub fn take_in_commit(world: &World, site: usize, commit: Commit, observed: &Observed) {
     let (here, before) = (&world.sites[site], Holdings::of(world, site));
     if matches!(here.life.get(), Life::Gone { .. }) {
-        return;
+        return here.database.borrow_mut().store.take_in(commit);
     }
     count_commit(world, site, &commit, observed);
     let touched_rows = observed.tables != [TableLock::None; 3];

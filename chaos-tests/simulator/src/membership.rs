@@ -1,16 +1,18 @@
 //! A site's life: how it joins by a copy of another, what runs on it, and how it goes.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use toklat_converge::{inherit, settle_in};
+use toklat_converge::{Commit, Rebirth, inherit, settle_in};
 use toklat_protocol::{Clock, Frontiers, Marker};
 
 use crate::database::Logged;
+use crate::oracle::Start;
 use crate::runtime::until_crash;
 use crate::scenario::Departure;
 use crate::world::{World, origin, site_name};
 use crate::writer::SimulatedWriter;
-use crate::{Event, Sabotage, application, capture, node, oracle};
+use crate::{Event, Sabotage, application, capture, checks, node, oracle};
 
 const APPLICATIONS_PER_SITE: usize = 2;
 
@@ -40,8 +42,10 @@ pub async fn live(world: Rc<World>, site: usize) {
     let here = &world.sites[site];
     world.log(site, Logged::Catalog(world.random.below(world.scenario.catalogs.len())), true);
     spawn_until_gone(&world, site, capture::run(world.clone(), site));
-    if site >= world.scenario.founders {
-        join(&world, site).await;
+    match world.scenario.departure.filter(|it| it.returns && site == world.sites.len() - 1) {
+        Some(past) => rejoin(&world, site, past.site).await,
+        None if site >= world.scenario.founders => join(&world, site).await,
+        None => {}
     }
     here.life.set(Life::Live);
     for node in (0..world.nodes.len()).filter(|node| world.nodes[*node].site == site) {
@@ -102,15 +106,62 @@ async fn join(world: &Rc<World>, site: usize) {
     if world.withholds(Sabotage::FirstBarrier) {
         marker = Marker::Barrier { announce: Clock::ZERO, seen: Frontiers::default() };
     }
+    settle(world, site, commit, marker).await;
+    world.until(|| reach(world, donor, relayed(world, donor)) >= cut).await;
+    there.copies.update(|count| count - 1);
+}
+
+async fn settle(world: &Rc<World>, site: usize, commit: Commit, marker: Marker) {
     loop {
         let mut writer = SimulatedWriter::new(world, site);
         let settled = settle_in(&mut writer, commit.clone(), &marker);
         if until_crash(settled, || world.mishap(world.scenario.crashes)).await == Some(Ok(())) {
-            break;
+            return;
         }
     }
-    world.until(|| reach(world, donor, relayed(world, donor)) >= cut).await;
-    there.copies.update(|count| count - 1);
+}
+
+/// Takes over the database of a site that was lost. What that had not sent is drift.
+async fn rejoin(world: &Rc<World>, site: usize, past: usize) {
+    let (here, before) = (&world.sites[site], &world.sites[past]);
+    let progress = |site: usize| world.sites[site].database.borrow().store.progress();
+    let is_admitted = || world.live_sites().into_iter().all(|it| progress(it).knows(origin(site)));
+    world.until(|| is_gone(world, past) && before.database.borrow().open.is_empty()).await;
+    world.until(is_admitted).await;
+    let floor = |other: usize| {
+        let own =
+            oracle::stamp(&world.scenario, other, &world.sites[other].database.borrow().log).1;
+        progress(other).watermark.max(Clock(own))
+    };
+    let floor = world.live_sites().into_iter().map(floor).max();
+    let floor = floor.filter(|_| !world.withholds(Sabotage::Floor)).unwrap_or_default();
+    let (roster, records) =
+        (world.roster.borrow().clone(), before.database.borrow().store.snapshot());
+    let (stored, discarded) = (progress(past), before.discarded.borrow().clone());
+    let mut folded: BTreeSet<_> = (world.changes().into_iter())
+        .filter(|c| c.site == past || c.clock <= stored.frontiers.get(origin(c.site)).0)
+        .map(|change| (change.site, change.clock))
+        .collect();
+    records.parked.iter().flat_map(checks::stamps).for_each(|stamp| {
+        folded.remove(&stamp);
+    });
+    here.database.borrow_mut().rows.clone_from(&before.database.borrow().rows);
+    here.start.replace(Start {
+        rows: before.database.borrow().contents(),
+        folded,
+        rebases: vec![],
+    });
+    here.discarded.replace(discarded);
+    here.has_drift.set(true);
+    world.trace(format_args!("site {site} takes over site {past}, above {}", floor.0));
+    world.count(Event::Rejoined);
+    if !records.parked.is_empty() {
+        world.count(Event::RejoinedWithParked);
+    }
+    let (past, skip_to) = (vec![origin(past)], Clock::ZERO);
+    let rebirth = Rebirth { origin: origin(site), roster: &roster, past, floor, skip_to };
+    let (commit, marker) = rebirth.records(records).expect("apply wrote them");
+    settle(world, site, commit, marker).await;
 }
 
 /// How many of a site's records some other site's node has.
@@ -123,7 +174,7 @@ fn reach(world: &World, site: usize, records: usize) -> Clock {
     world.sites[site].trail.borrow().records[..records].last().map_or(Clock::ZERO, |r| r.reach)
 }
 
-pub async fn depart(world: Rc<World>, Departure { site, is_lost }: Departure) {
+pub async fn depart(world: Rc<World>, Departure { site, is_lost, returns }: Departure) {
     let here = &world.sites[site];
     world.until(|| here.life.get() == Life::Live).await;
     world.pause(world.random.pick(&[100, 400, 1500])).await;
@@ -141,6 +192,10 @@ pub async fn depart(world: Rc<World>, Departure { site, is_lost }: Departure) {
     let changes = world.changes().len();
     here.life.set(Life::Gone { records });
     world.roster.borrow_mut().ends.insert(origin(site), end);
+    if returns {
+        let next = world.sites.len() - 1;
+        world.roster.borrow_mut().sites.insert(origin(next), site_name(next));
+    }
     world.trace(format_args!("site {site} ends at {}", end.0));
     world.count(if is_lost { Event::Lost } else { Event::Drained });
     (world.changes().len()..changes).for_each(|_| world.count(Event::LostChange));

@@ -2,7 +2,7 @@
 //!
 //! It stamps and replays by itself, with no history, netting or rewind, and calls no product code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toklat_protocol::Marker;
 
@@ -67,6 +67,8 @@ pub struct Replayed {
 #[derive(Debug, Clone, Default)]
 pub struct Start {
     pub rows: Vec<(usize, Cells)>,
+    /// By site and clock, the changes that `rows` hold already.
+    pub folded: BTreeSet<(usize, u64)>,
     /// In the order of their clocks.
     pub rebases: Vec<Rebase>,
 }
@@ -105,7 +107,9 @@ pub fn replay(
         keyed.into_iter().map(|(table, row): (usize, Cells)| ((table, row[ID]), row)).collect();
     let mut keyless: Vec<Cells> = keyless.into_iter().map(|(_, row)| row).collect();
     let (mut losses, mut rebases) = (Vec::<Loss>::new(), start.rebases.iter().peekable());
-    for &change in changes.iter().filter(|change| holds(change)) {
+    let counts =
+        |change: &&Change| holds(change) && !start.folded.contains(&(change.site, change.clock));
+    for &change in changes.iter().filter(counts) {
         while let Some(rebase) = rebases.next_if(|rebase| rebase.clock < change.clock) {
             rebase.carry_out(&mut keyed, &mut keyless);
         }

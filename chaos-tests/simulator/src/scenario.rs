@@ -69,6 +69,8 @@ pub struct Departure {
     pub site: usize,
     /// At any moment, with what it has not sent. Otherwise it is drained.
     pub is_lost: bool,
+    /// Its database, with what it has not sent, comes back as the last site.
+    pub returns: bool,
 }
 
 /// Likelihoods are in percent, and delays in ticks.
@@ -115,13 +117,16 @@ impl Scenario {
         let has_refusals = random.percent(35);
         let unless_ledger = |choices| if workload == Ledger { 0 } else { random.pick(choices) };
         let keyless = [None, None, Some(Keyless::EqualInserts), Some(Keyless::DistinctRows)];
-        let departure = Departure { site: random.below(sites.len()), is_lost: random.percent(60) };
         let has_drift = random.percent(30);
+        let founders = sites.len().saturating_sub(random.pick(&[0, 0, 0, 1, 1, 2])).max(1);
+        let (site, last) = (random.below(sites.len()), sites.len() - 1);
+        let returns = has_drift && workload != Unique && site < last && founders <= last;
+        let departure = Departure { site, is_lost: returns || random.percent(60), returns };
+        let departs = (returns || random.percent(25)) && !(has_drift && site == SOURCE);
         Scenario {
             has_drift,
-            founders: sites.len().saturating_sub(random.pick(&[0, 0, 0, 1, 1, 2])).max(1),
-            departure: Some(departure)
-                .filter(|it| random.percent(25) && !(has_drift && it.site == SOURCE)),
+            founders,
+            departure: departs.then_some(departure),
             catalogs: (0..random.pick(&[1, 1, 3])).map(catalog).collect(),
             sites,
             workload,

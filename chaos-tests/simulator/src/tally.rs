@@ -59,6 +59,8 @@ pub enum Event {
     Lost,
     LostChange,
     LeftAlone,
+    Rejoined,
+    RejoinedWithParked,
     ReadUnderLoad,
     ReadAtRest,
     UnsureCount,

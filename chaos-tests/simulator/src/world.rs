@@ -134,7 +134,7 @@ impl World {
         let storms = Cell::new(count + usize::from(scenario.departure.is_some()));
         let (mut sites, mut nodes) = (Vec::new(), Vec::new());
         for (index, plan) in scenario.sites.iter().enumerate() {
-            let start = Start { rows: scenario.first_rows(&random, index), rebases: Vec::new() };
+            let start = Start { rows: scenario.first_rows(&random, index), ..Start::default() };
             let rows = start.rows.iter().zip(0..).map(|(&(table, row), number)| {
                 ((table, if table == KEYLESS { number } else { row[ID] }), row)
             });

@@ -98,7 +98,7 @@ impl Attempt<'_> {
             commit.conflicts.extend(describe(collisions, &work.apply, &suspects, self.sites));
         }
         if !memory.progress.owed_removals.is_empty() {
-            memory.unbalanced_until = progress.frontiers.highest();
+            memory.unbalanced_until = progress.last_changes.highest();
         }
         if memory.parked.is_empty() {
             progress.owed_removals.clear();

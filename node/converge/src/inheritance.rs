@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use toklat_protocol::{Clock, Marker, Origin, Stored};
+use toklat_protocol::{Clock, Frontiers, Marker, Origin, Stored};
 
 use crate::{Commit, Fault, Progress, Snapshot, Writer};
 
@@ -23,7 +23,7 @@ pub fn inherit(
         let problem = "the donor's snapshot is from before it knew of the new site; take another";
         return Err(Fault::Stopped(problem.to_owned()));
     }
-    let as_seen_from_here = |clocks: &toklat_protocol::Frontiers| {
+    let as_seen_from_here = |clocks: &Frontiers| {
         clocks.iter().filter(|(origin, _)| *origin != newcomer).chain([(donor, cut)]).collect()
     };
     let progress = Progress {
@@ -41,8 +41,9 @@ pub fn inherit(
     Ok((commit, progress.barrier()))
 }
 
-/// Writes what [`inherit`] gave, in place of the records that the site has. Its capture must be set
-/// up, and neither its applications nor its applier have begun. May be repeated until they do.
+/// Writes a new life's first records, in place of those that the site has. Its capture must be set
+/// up, and its applier has not begun. After [`inherit`], neither have its applications. May be
+/// repeated until they do.
 pub async fn settle_in(
     writer: &mut dyn Writer,
     mut commit: Commit,

@@ -7,9 +7,9 @@ use toklat_protocol::{
     Clock, DecodeError, Frontiers, Marker, Origin, Row, Stamp, Stored, Transaction,
 };
 
-use crate::Snapshot;
 use crate::replay::Image;
 use crate::roster::ADMITTED;
+use crate::{Birth, Snapshot};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
@@ -25,6 +25,8 @@ pub struct Progress {
     pub discarded: Vec<Stamp>,
     /// Hashes of keyless rows that a delete missed while a parked transaction may have held them.
     pub owed_removals: Vec<[u8; 16]>,
+    /// If this life began after a gap.
+    pub birth: Option<Birth>,
 }
 
 impl Progress {

@@ -110,7 +110,8 @@ fn replay(
             }
         }
         let Some((stamp, source)) = next else { break };
-        if !unapplied.contains(&stamp) {
+        let is_folded = memory.progress.birth.as_ref().is_some_and(|it| it.has_folded(stamp));
+        if !unapplied.contains(&stamp) && !is_folded {
             let take = |table, effect| effects.push((table, effect));
             binder.bind(&source.transactions[0], source.index, Purpose::Remember, take)?;
         }

@@ -3,8 +3,8 @@
 use toklat_protocol::{Clock, DecodeError, Origin, Stamp, Stored};
 
 use super::{Story, names, row};
-use crate::Progress;
 use crate::progress::StoredBase;
+use crate::{Birth, Progress};
 
 #[test]
 fn progress_keeps_its_bytes() {
@@ -15,8 +15,14 @@ fn progress_keeps_its_bytes() {
         absorbed: Clock(25),
         discarded: vec![Stamp { clock: Clock(30), origin: Origin(7) }],
         owed_removals: vec![[9; 16]],
+        birth: Some(Birth {
+            origin: Origin(8),
+            floor: Clock(15),
+            folded: [(Origin(7), Clock(12))].into_iter().collect(),
+            parked: [Stamp { clock: Clock(11), origin: Origin(7) }].into(),
+        }),
     };
-    let fields: [&[u8]; 7] = [
+    let fields: [&[u8]; 10] = [
         &[1],                // version
         &[1, 7, 251, 44, 1], // one frontier
         &[1, 7, 40],         // one last change
@@ -24,6 +30,9 @@ fn progress_keeps_its_bytes() {
         &[1, 30, 7],         // one discarded stamp
         &[1],                // one owed removal
         &[9; 16],
+        &[1, 8, 15], // a birth: origin, floor
+        &[1, 7, 12], // one folded clock
+        &[1, 11, 7], // one parked stamp
     ];
     assert_eq!(progress.to_bytes(), fields.concat());
     assert_eq!(Progress::from_bytes(&fields.concat()), Ok(progress));

@@ -10,6 +10,7 @@ mod handlers;
 mod keys;
 mod shapes;
 mod stamping;
+mod touched_rows;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
