@@ -9,5 +9,6 @@ mod daemon;
 mod failure;
 mod net;
 mod propagation;
+mod rejoin;
 mod sites;
 mod verify;

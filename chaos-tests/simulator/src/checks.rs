@@ -243,7 +243,9 @@ pub fn at_the_end(world: &World) -> Verdict {
         })?;
         truncated_writes_are_logged(world, &changes, &holdings)?;
         trail_is_the_applications_writes(world, site, &changes)?;
-        if world.scenario.workload == Workload::Ledger {
+        // A site that returns adds to rows that it never sent, and its repair takes them away.
+        let has_returned = world.scenario.departure.is_some_and(|departure| departure.returns);
+        if world.scenario.workload == Workload::Ledger && !has_returned {
             sums_are_conserved(world, site, &changes)?;
         }
     }

@@ -50,8 +50,6 @@ pub enum Sabotage {
     Admission,
     /// A new site's first barrier says nothing.
     FirstBarrier,
-    /// A site that returns after a gap stamps its changes without regard to the watermarks.
-    Floor,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

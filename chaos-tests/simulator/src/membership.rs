@@ -133,8 +133,7 @@ async fn rejoin(world: &Rc<World>, site: usize, past: usize) {
             oracle::stamp(&world.scenario, other, &world.sites[other].database.borrow().log).1;
         progress(other).watermark.max(Clock(own))
     };
-    let floor = world.live_sites().into_iter().map(floor).max();
-    let floor = floor.filter(|_| !world.withholds(Sabotage::Floor)).unwrap_or_default();
+    let floor = world.live_sites().into_iter().map(floor).max().unwrap_or_default();
     let (roster, records) =
         (world.roster.borrow().clone(), before.database.borrow().store.snapshot());
     let (stored, discarded) = (progress(past), before.discarded.borrow().clone());

@@ -117,23 +117,27 @@ impl Scenario {
         let has_refusals = random.percent(35);
         let unless_ledger = |choices| if workload == Ledger { 0 } else { random.pick(choices) };
         let keyless = [None, None, Some(Keyless::EqualInserts), Some(Keyless::DistinctRows)];
+        // An undo puts a deleted row back, and then two rows of the past are equal.
+        let keyless = random.pick(&keyless).filter(|_| workload != Unique);
+        // So that a peer may delete a row whose own site cannot see it yet.
+        let longest_stall = if keyless == Some(Keyless::DistinctRows) { 2500 } else { 400 };
         let has_drift = random.percent(30);
         let founders = sites.len().saturating_sub(random.pick(&[0, 0, 0, 1, 1, 2])).max(1);
-        let (site, last) = (random.below(sites.len()), sites.len() - 1);
-        let returns = has_drift && workload != Unique && site < last && founders <= last;
+        let last = sites.len() - 1;
+        let returns = has_drift && workload != Unique && last > 1 && random.percent(60);
+        let site = if returns { 1 + random.below(last - 1) } else { random.below(sites.len()) };
         let departure = Departure { site, is_lost: returns || random.percent(60), returns };
         let departs = (returns || random.percent(25)) && !(has_drift && site == SOURCE);
         Scenario {
             has_drift,
-            founders,
+            founders: if returns { last } else { founders },
             departure: departs.then_some(departure),
             catalogs: (0..random.pick(&[1, 1, 3])).map(catalog).collect(),
             sites,
             workload,
             keyed_tables,
             keys,
-            // An undo puts a deleted row back, and then two rows of the past are equal.
-            keyless: random.pick(&keyless).filter(|_| workload != Unique),
+            keyless,
             initial_rows: all_keys
                 .filter(|_| random.percent(60))
                 .map(|(table, id)| (table, row(id)))
@@ -145,7 +149,7 @@ impl Scenario {
             capture_restarts: random.pick(&[0, 3]),
             has_refusals,
             has_discards: has_refusals && workload == Mixed && random.percent(40),
-            stall: random.pick(&[5, 30, 400]),
+            stall: random.pick(&[5, 30, longest_stall]),
             memory: [1_000, AMPLE_MEMORY, 4_000, AMPLE_MEMORY, 9_000, AMPLE_MEMORY]
                 [seed as usize % 6],
         }

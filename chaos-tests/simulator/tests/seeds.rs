@@ -19,6 +19,12 @@ fn a_peer_deletes_a_keyless_row_before_its_own_site_can_see_it() {
     run([6131], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
+/// As rare. To find another, give `finish` the horizon for a cleared table too, and let seeds run.
+#[test]
+fn a_truncate_in_parts_shares_its_clock_with_later_changes() {
+    run([4106], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     assert_eq!(run(0..100, Options::default()), run(0..100, Options::default()));

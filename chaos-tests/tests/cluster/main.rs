@@ -16,6 +16,7 @@ mod limits;
 mod members;
 mod quorum;
 mod refusals;
+mod rejoin;
 mod relay;
 mod sites;
 mod standbys;

@@ -31,7 +31,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use control::{Control, ControlError, ControlStatus};
-pub use life::{Census, Leftover, Life, LifeState};
+pub use life::{Census, Leftover, Life, LifeState, Winner};
 pub use membership::voters_of;
 pub use plan::{Assignment, Command, Pausable, Plan};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use toklat_cluster_config::{Cluster, Site};
-use toklat_protocol::{Clock, Origin};
+use toklat_protocol::{Clock, Origin, TableName};
 
 use crate::Plan;
 
@@ -31,6 +31,9 @@ pub enum LifeState {
     /// It comes back after a gap, and is reconciled with that site.
     Rejoining {
         from: String,
+        winner: Winner,
+        /// Tables in which only the other site had rows. Those win, whatever `winner` says.
+        lacking: Vec<TableName>,
     },
     Live,
     /// It replicates as before, until all that it has committed is on enough nodes.
@@ -45,6 +48,24 @@ pub enum LifeState {
     Retired {
         end: Clock,
     },
+}
+
+/// Whose row wins where a rejoining site, once it has caught up, differs from the others.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Winner {
+    /// It has all that it ever committed.
+    Itself,
+    /// The same, but for the rows that its earlier lives changed above this clock.
+    UnlessLost { after: Clock },
+    /// The operator's choice.
+    Preferred(String),
+}
+
+impl Winner {
+    pub fn lost_after(&self) -> Option<Clock> {
+        if let Winner::UnlessLost { after } = self { Some(*after) } else { None }
+    }
 }
 
 impl LifeState {
@@ -136,7 +157,7 @@ impl Life {
         match &self.state {
             LifeState::Copying { from }
             | LifeState::Adopting { from }
-            | LifeState::Rejoining { from } => Some(from),
+            | LifeState::Rejoining { from, .. } => Some(from),
             _ => None,
         }
     }

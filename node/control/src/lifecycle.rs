@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use toklat_cluster_config::{Cluster, Site};
-use toklat_protocol::{Clock, Origin};
+use toklat_protocol::{Clock, Origin, TableName};
 
-use crate::{Assignment, Census, Leftover, Life, LifeState, Plan};
+use crate::{Assignment, Census, Leftover, Life, LifeState, Plan, Winner};
 
 impl Plan {
     /// The configuration as the operator gave it: without the sites that are still being drained.
@@ -169,7 +169,9 @@ impl Plan {
     }
 
     fn check_donors(&self) -> Result<(), String> {
-        for life in self.present_lives() {
+        // A rejoining site makes do with any other.
+        let is_bound = |life: &&Life| !matches!(life.state, LifeState::Rejoining { .. });
+        for life in self.present_lives().filter(is_bound) {
             let is_going = |donor: &&str| self.life(donor).is_none() || self.is_leaving(donor);
             if let Some(donor) = life.donor().filter(is_going) {
                 return Err(format!(
@@ -242,18 +244,28 @@ impl Plan {
         Ok(())
     }
 
-    pub(crate) fn rejoin(&mut self, origin: Origin, from: &str) -> Result<(), String> {
+    pub(crate) fn rejoin(
+        &mut self,
+        origin: Origin,
+        from: &str,
+        winner: &Winner,
+        lacking: &[TableName],
+    ) -> Result<(), String> {
         let Ok((life, site)) = self.present(origin) else { return Ok(()) };
         if !matches!(life.state, LifeState::Live | LifeState::Rejoining { .. }) {
             return Err(format!("site {} is joining or leaving, so it cannot rejoin", site.name));
-        } else if from == site.name || !self.live_sites().any(|life| life.site == from) {
-            return Err(format!(
-                "site {} must rejoin through another site that is live",
-                site.name
-            ));
+        } else if self.life(from).is_none() {
+            return Err(format!("site {from} has been removed meanwhile"));
         }
         self.close(origin, Census::default());
-        self.begin_life(&site, LifeState::Rejoining { from: from.to_owned() })
+        self.begin_life(
+            &site,
+            LifeState::Rejoining {
+                from: from.to_owned(),
+                winner: winner.clone(),
+                lacking: lacking.to_vec(),
+            },
+        )
     }
 
     pub(crate) fn note_drained(

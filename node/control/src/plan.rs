@@ -70,6 +70,8 @@ pub enum Command {
     Rejoin {
         life: Origin,
         from: String,
+        winner: crate::Winner,
+        lacking: Vec<toklat_protocol::TableName>,
     },
     /// From a leaving site's holder: all that it had committed is on `trail_copies` nodes.
     Drained {

@@ -103,11 +103,13 @@ impl Plan {
                 plan.configure(*based_on, cluster, lost)?
             }
             Command::Joined { life, epoch } => plan.note_joined(*life, *epoch)?,
-            Command::Rejoin { life, from } => plan.rejoin(*life, from)?,
             Command::Drained { life, epoch, last_change, absent } => {
                 let census =
                     Census { drained: *last_change, excused: absent.clone(), ..Census::default() };
                 plan.note_drained(*life, *epoch, census)?;
+            }
+            Command::Rejoin { life, from, winner, lacking } => {
+                plan.rejoin(*life, from, winner, lacking)?
             }
             Command::Holds { life, round, node, last_change } => {
                 plan.note_held(*life, *round, node, *last_change)

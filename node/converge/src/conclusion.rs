@@ -89,6 +89,8 @@ impl Attempt<'_> {
             let (table, history) = (&self.binder.tables()[plan.id], &mut memory.history[plan.id]);
             let missed = plan.keyless_missed.iter().filter_map(|change| change.old.as_ref());
             progress.owed_removals.extend(missed.map(|row| table.identify_row(row)));
+            // What a TRUNCATE has written again may share its clock with the parts still to come.
+            let horizon = if plan.cleared_at().is_some() { progress.watermark } else { horizon };
             let (collisions, merges) = plan.finish(history, horizon, &mut memory.base_writes);
             if merges > 0 {
                 report.merges.insert(table.name.to_string(), merges);

@@ -16,6 +16,7 @@ use toklat_site::Finding;
 
 use crate::apply::as_of::AsOfRequest;
 use crate::copy::CopyStatus;
+use crate::rejoin::{Proposal, RejoinRequest};
 use crate::verify::api::{Ask, Record, VerifyRequest};
 
 /// Each names its answer.
@@ -46,6 +47,8 @@ pub enum Request {
     Drain { node: String, drained: bool },
     /// [`Settling`]. Without a node, the site's roles go where the configuration prefers.
     Assign { site: String, node: Option<String> },
+    /// `bool`: whether that began a rejoin.
+    Rejoin(Proposal),
     /// `()`. To be asked of a node that is kept.
     Recover { keep: Vec<String> },
     /// `()` if the node can use the site's database, else the reason as an error.
@@ -118,6 +121,7 @@ pub enum SiteRequest {
         clocks: Vec<Clock>,
     },
     AsOf(AsOfRequest),
+    Rejoin(RejoinRequest),
 }
 
 impl Request {
@@ -247,6 +251,8 @@ pub struct SiteStatus {
     pub server: Option<String>,
     pub capture: RoleStatus,
     pub apply: RoleStatus,
+    /// Its comparison with the others, while it is rejoining.
+    pub rejoin: Option<RoleStatus>,
     /// The size of the error queue, once known.
     pub parked: Option<u64>,
     /// What is not replicated, or may have been missed.

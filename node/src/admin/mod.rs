@@ -11,4 +11,4 @@ pub mod status;
 mod transitions;
 pub mod view;
 
-pub use site_requests::{await_captured, interruption};
+pub use site_requests::{await_captured, in_database, interruption};

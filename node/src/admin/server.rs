@@ -8,12 +8,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::task::block_in_place;
+use toklat_control::Command;
 use toklat_protocol::Origin;
 
 use super::api::{AdminError, Request, SiteRequest, decode_answer};
 use super::{cluster_requests, reconfigure, site_requests, status, transitions, view};
 use crate::daemon::{HeldTrail, Node, try_site};
 use crate::net::{Channel, Holder};
+use crate::rejoin::Proposal;
 use crate::verify::{self, api::VerifyRequest};
 
 pub async fn handle(node: &Arc<Node>, caller: &Holder, request: Bytes) -> Bytes {
@@ -86,6 +88,9 @@ async fn answer(node: &Arc<Node>, request: Request, may_forward: bool) -> Result
         }
         Request::Assign { site, node: name } => {
             cluster_requests::assign(node, site, name).await.map(json)
+        }
+        Request::Rejoin(Proposal { life, from, winner, lacking, .. }) => {
+            Ok(json(node.control.submit(Command::Rejoin { life, from, winner, lacking }).await?))
         }
         Request::Recover { keep } => Ok(json(node.control.recover(&keep).await?)),
         Request::Verify(request) => verify::answer(node, request).await,

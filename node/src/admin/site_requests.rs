@@ -65,6 +65,7 @@ pub async fn answer(
         SiteRequest::Discard { id } => error_queue::discard(node, site, &id).await.map(json),
         SiteRequest::Undo { id } => error_queue::undo(node, site, &id).await.map(json),
         SiteRequest::Reverse { clocks } => error_queue::reverse(site, clocks).await.map(json),
+        SiteRequest::Rejoin(request) => crate::rejoin::answer(node, site, request).await,
         SiteRequest::AsOf(request) => as_of::holder::answer(node, site, request).await,
     }
 }

@@ -63,6 +63,7 @@ fn of_site(node: &Node, site: &HeldSite) -> SiteReport {
         server: health.server,
         capture: health.capture,
         apply: health.apply,
+        rejoin: health.rejoin,
         copy: health.copy,
         parked: site.applied.borrow().as_ref().map(|applied| applied.parked),
         findings,

@@ -65,7 +65,10 @@ fn joining(
         Some(Ok(report))
             if let Some(own) = report.sites.iter().find(|it| it.status.name == *site) =>
         {
-            (own.status.capture.detail.clone(), own.status.capture.state == RoleState::Stopped)
+            let is_capturing = own.status.capture.state == RoleState::Running;
+            let rejoin = own.status.rejoin.as_ref().filter(|_| is_capturing);
+            let step = rejoin.unwrap_or(&own.status.capture);
+            (step.detail.clone(), step.state == RoleState::Stopped)
         }
         _ => (None, false),
     };

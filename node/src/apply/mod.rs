@@ -69,7 +69,8 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
         if let Some(progress) = applier.progress() {
             let captured = site.settled.borrow().mark;
             let durable = watermark.follow(progress.watermark, captured, writer.flush()).await?;
-            node.trails.learn_watermarks([(site.origin, durable)]);
+            let kept_from = crate::rejoin::kept_from(&plan, site.origin).unwrap_or(durable);
+            node.trails.learn_watermarks([(site.origin, durable.min(kept_from))]);
         }
         while let Ok(errand) = inbox.try_recv() {
             retries.take(errand, &mut applier);

@@ -28,13 +28,14 @@ use crate::admin::api::RoleStatus;
 use crate::daemon::role::Role;
 use crate::daemon::{HeldSite, Node, trail_fault};
 use crate::propagation::{fetch_missing, furthest_ahead};
+use crate::rejoin;
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
 pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     let until_damaged = async || loop {
         tokio::select! {
-            result = capture(node, site) => return result,
+            result = capture(node, site) => return result.inspect_err(|fault| site.note_gap(fault)),
             () = site.trail.damaged() => {}
         }
     };
@@ -57,8 +58,9 @@ async fn resume(
             }
             // A new or promoted database must continue the longest copy, not just this one.
             Ok(_) if furthest_ahead(node, &site.trail).await.is_some() => None,
-            Ok((log, start)) => {
+            Ok((log, mut start)) => {
                 if timeline.is_none() {
+                    rejoin::precede_first_record(node, site, &mut start).await?;
                     // From now on the trail shows that the site was set up.
                     site.database()?.session().await?.heartbeat(Clock::ZERO).await?;
                 }

@@ -17,6 +17,7 @@ mod node;
 mod output;
 mod pause;
 mod placement;
+mod rejoin;
 mod remote;
 mod status;
 mod trail;
@@ -91,6 +92,8 @@ enum Command {
     Assign(placement::AssignArgs),
     /// Form a new quorum from the survivors, when most voters are gone for good
     Recover(placement::RecoverArgs),
+    /// Bring back a site whose log has a gap, with the writes that it has not sent
+    Rejoin(rejoin::Args),
     /// Read or purge the conflict log
     Conflicts(conflicts::Args),
     /// Deal with transactions that a database refused
@@ -132,6 +135,7 @@ fn run(command: Command, path: &Path) -> Result<(), Failure> {
         Command::Drain(args) => block_on(placement::drain(args, &load(path)?)),
         Command::Assign(args) => block_on(placement::assign(args, &load(path)?)),
         Command::Recover(args) => block_on(placement::recover(args, &load(path)?)),
+        Command::Rejoin(args) => block_on(rejoin::run(args, &load(path)?)),
         Command::Conflicts(args) => block_on(conflicts::run(args, &load(path)?)),
         Command::Errors(args) => block_on(errors::run(args, &load(path)?)),
         Command::Trail(action) => block_on(trail::run(action, &load(path)?)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use toklat_control::Trouble;
-use toklat_converge::{Fault, Settled};
+use toklat_converge::{Fault, Gap, Settled};
 use toklat_protocol::{Frontiers, Origin};
 use toklat_site::{Finding, Site};
 
@@ -59,6 +59,10 @@ pub struct Health {
     pub is_over_limit: bool,
     /// The copy that fills the site, or has filled it since its roles came here.
     pub copy: Option<CopyStatus>,
+    /// What capture last failed with, if that was a gap.
+    pub gap: Option<Gap>,
+    /// Its comparison with the others, while it is rejoining.
+    pub rejoin: Option<RoleStatus>,
     pub capture: RoleStatus,
     pub apply: RoleStatus,
 }
@@ -94,6 +98,8 @@ impl HeldSite {
                 superseded_by: None,
                 is_over_limit: false,
                 copy: None,
+                gap: None,
+                rejoin: None,
                 capture: starting.clone(),
                 apply: starting,
             }),
@@ -111,6 +117,12 @@ impl HeldSite {
 
     pub fn database(&self) -> Result<&dyn Site, Fault> {
         self.database.as_deref().map_err(Fault::clone)
+    }
+
+    pub fn note_gap(&self, fault: &Fault) {
+        let gap = if let Fault::Gap(gap) = fault { Some(gap.clone()) } else { None };
+        self.health
+            .send_if_modified(|health| std::mem::replace(&mut health.gap, gap.clone()) != gap);
     }
 
     /// What another node might do better.

@@ -29,7 +29,7 @@ use toklat_protocol::Clock;
 
 pub use data_dir::{trail_dir, trails_in};
 pub use held_site::{Applied, HeldSite};
-pub use host::try_site;
+pub use host::{open_site, try_site};
 pub use retention::disk_warning;
 pub use trails::{HeldTrail, TrailStore, trail_fault};
 

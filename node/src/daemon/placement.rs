@@ -17,7 +17,7 @@ use toklat_protocol::Clock;
 
 use super::{HeldSite, HeldTrail, Node, departure, host, preparation, role};
 use crate::failure::Failure;
-use crate::{apply, capture, propagation};
+use crate::{apply, capture, propagation, rejoin};
 
 const OPENING_RETRY: Duration = Duration::from_secs(5);
 
@@ -164,7 +164,11 @@ async fn hold(
         role::spawn("heartbeat", node, &site, capture::keep_beating),
         role::spawn("apply", node, &site, apply::run),
     ];
-    until(ended, departure::drain_when_leaving(node, &site)).await;
+    let transitions = async {
+        let leaving = departure::drain_when_leaving(node, &site);
+        tokio::join!(leaving, rejoin::reconcile_when_rejoining(node, &site)).0
+    };
+    until(ended, transitions).await;
     sites().remove(&site.name);
     site.given_up.cancel();
     join_all(roles).await;

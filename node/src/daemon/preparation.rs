@@ -10,7 +10,7 @@ use toklat_site::Severity;
 use super::role::Backoff;
 use super::{HeldSite, Node};
 use crate::admin::api::{RoleState, RoleStatus};
-use crate::{copy, sites};
+use crate::{copy, rejoin, sites};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -26,6 +26,12 @@ pub async fn keep_prepared(node: &Arc<Node>, site: &HeldSite) -> Infallible {
         let is_joining =
             node.control.plan().life_of(site.origin).is_some_and(|it| it.donor().is_some());
         let is_settled = result.is_ok() || (matches!(result, Err(Fault::Gap(_))) && !is_joining);
+        if let Err(fault) = &result
+            && is_joining
+            && site.health.borrow().unprepared.is_some()
+        {
+            site.note_gap(fault);
+        }
         let can_run = is_settled || (result == Err(Fault::Contention) && was_set_up);
         site.health.send_modify(|health| {
             let problem = result.as_ref().err().filter(|_| !is_settled);
@@ -54,6 +60,7 @@ async fn prepare(node: &Arc<Node>, site: &HeldSite) -> Result<(), Fault> {
     let database = site.database()?;
     take_over(site).await?;
     copy::join(node, site).await?;
+    rejoin::begin_life(node, site).await?;
     let plan = node.control.plan();
     let (survey, catalog) = sites::examine(database, &plan.cluster).await?;
     // Capture leaves no trail empty, and it may be about to begin.

@@ -60,7 +60,6 @@ pub async fn answer(node: &Arc<Node>, request: VerifyRequest) -> Result<Json, Ad
 
 /// Makes all tables equal among `sites`, or among the live ones if that is empty, and reports what
 /// still differs afterwards.
-#[allow(dead_code)]
 pub async fn repair(
     node: &Arc<Node>,
     sites: Vec<String>,

@@ -130,9 +130,14 @@ fn the_count_starts_anew_when_the_highest_report_goes() {
 
 #[test]
 fn rejoining_closes_one_life_and_begins_the_next_under_a_higher_epoch() {
-    let rejoin = |from: &str| Command::Rejoin { life: west(0), from: from.into() };
+    let rejoin = |from: &str| Command::Rejoin {
+        life: west(0),
+        from: from.into(),
+        winner: Winner::Itself,
+        lacking: Vec::new(),
+    };
     let before = Plan::first(&file(2, WEST));
-    assert!(before.after(&rejoin("west")).is_err());
+    assert!(before.after(&rejoin("north")).is_err());
     let plan = before.after(&rejoin("east")).unwrap();
     assert_eq!(state(&plan, 0), &LifeState::Closing(Census::default()));
     assert_eq!((plan.origin("west"), plan.assignments["west"].epoch), (Some(west(1)), 2));
