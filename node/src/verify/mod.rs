@@ -5,7 +5,6 @@
 //! those as of one clock at all sites, so that only lasting differences are left to report or mend.
 
 pub mod api;
-mod busy;
 mod canonical;
 mod copy;
 mod crew;
@@ -16,6 +15,7 @@ mod judge;
 mod moments;
 mod pass;
 mod readiness;
+mod recent;
 mod recheck;
 mod record;
 mod run;

@@ -113,11 +113,7 @@ pub async fn troubles(
 /// in flight.
 pub async fn catch_up(node: &Arc<Node>, sites: &[String]) -> Outcome<()> {
     let deadline = Instant::now() + CATCHING_UP;
-    let mut changes: Vec<(Origin, Clock)> = Vec::new();
-    for site in sites {
-        let clock = persist(node, site, SiteRequest::AwaitCaptured, deadline).await?;
-        changes.extend(node.control.plan().origin(site).map(|origin| (origin, Clock(clock))));
-    }
+    let changes = last_changes(node, sites, deadline).await?;
     for site in sites {
         let request = SiteRequest::AwaitApplied { changes: changes.clone() };
         persist(node, site, request, deadline).await?;
@@ -145,4 +141,27 @@ async fn persist(
         tokio::time::sleep(POLL).await;
     }
     Err(AdminError::Unavailable(format!("{obstacle}; run `toklat wait`, then try again")))
+}
+
+/// Returns once this node's trails hold all that the sites have committed.
+pub async fn await_trails(node: &Arc<Node>, sites: &[String]) -> Outcome<()> {
+    for (origin, clock) in last_changes(node, sites, Instant::now() + CATCHING_UP).await? {
+        if let Some(held) = node.trails.of(origin) {
+            held.trail.watch().wait_for(|extent| extent.end() >= clock).await.ok();
+        }
+    }
+    Ok(())
+}
+
+async fn last_changes(
+    node: &Arc<Node>,
+    sites: &[String],
+    deadline: Instant,
+) -> Outcome<Vec<(Origin, Clock)>> {
+    let mut changes = Vec::new();
+    for site in sites {
+        let clock = persist(node, site, SiteRequest::AwaitCaptured, deadline).await?;
+        changes.extend(node.control.plan().origin(site).map(|origin| (origin, Clock(clock))));
+    }
+    Ok(changes)
 }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::task::block_in_place;
 use tokio::time::timeout;
 use toklat_converge::{Counted, Reading, Rebased, Rows};
-use toklat_protocol::{Row, Value};
+use toklat_protocol::{Clock, Row, Value};
 use toklat_site::compare::{Mend, Pace, Selection};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,6 +18,7 @@ use super::pass::Pass;
 use super::run::{Goal, Run};
 use super::station::Ask;
 use super::suspect::{self, Answer, Suspect, by_value};
+use super::{readiness, recent};
 use crate::admin::api::AdminError;
 use crate::apply::as_of::Moment;
 
@@ -67,6 +69,8 @@ pub struct Recheck<'a> {
     /// Sent once no clock is held for them, since their reader may be slow.
     scripts: Vec<Event>,
     pace: Pace,
+    /// Up to here, all sites had every change before their rows were listed.
+    since: Clock,
 }
 
 impl<'a> Recheck<'a> {
@@ -77,7 +81,10 @@ impl<'a> Recheck<'a> {
         report: &'a mut TableReport,
         counted: &'a mut HashMap<u64, usize>,
     ) -> Recheck<'a> {
+        let (plan, watermarks) = (run.node.control.plan(), run.node.trails.watermarks());
+        let lives = pass.sites.iter().filter_map(|site| plan.origin(site));
         Recheck {
+            since: lives.map(|life| watermarks.get(life)).min().unwrap_or_default(),
             pace: Pace::new(run.rate),
             run,
             goal,
@@ -190,6 +197,7 @@ impl<'a> Recheck<'a> {
         }
         judge.stored = self.ask_databases(&judge, &culprits).await?;
         culprits.retain(|(_, versions)| judge.differs(versions));
+        unsure.extend(self.take_respelt(&mut culprits).await?);
         let mut corrections: Vec<Vec<Correction>> = Vec::new();
         corrections.resize_with(self.pass.sites.len(), Vec::new);
         for culprit in &culprits {
@@ -206,6 +214,29 @@ impl<'a> Recheck<'a> {
             }
         }
         Ok(unsure)
+    }
+
+    /// Takes out the rows without a key that were written meanwhile in a spelling that no site had
+    /// listed. Only some sites have counted those copies, so all must be asked about that one too.
+    async fn take_respelt(&self, culprits: &mut Vec<Culprit>) -> Outcome<Vec<Suspect>> {
+        let (pass, node) = (self.pass, &self.run.node);
+        let keyless = culprits.iter_mut().map(|(suspect, _)| suspect);
+        let keyless = keyless.filter(|suspect| !pass.selection().is_keyed(suspect.any()));
+        let mut keyless: HashMap<_, _> = keyless.map(|it| (pass.identity(it.any()), it)).collect();
+        if keyless.is_empty() || !(0..pass.sites.len()).any(|site| pass.respells(site)) {
+            return Ok(Vec::new());
+        }
+        readiness::await_trails(node, &pass.sites).await?;
+        let mut respelt = HashSet::new();
+        let take = |row: Row| {
+            let identity = pass.identity(&row);
+            if keyless.get_mut(&identity).is_some_and(|suspect| suspect.learn(row)) {
+                respelt.insert(identity);
+            }
+        };
+        block_in_place(|| recent::rows(node, pass.selection(), self.since, take));
+        let is_respelt = |it: &mut Culprit| respelt.contains(&pass.identity(it.0.any()));
+        Ok(culprits.extract_if(.., is_respelt).map(|(suspect, _)| suspect).collect())
     }
 
     fn rows(&self, rows: Vec<Counted>) -> Rows {

@@ -12,6 +12,8 @@ use super::canonical::{Leeway, digits};
 use super::judge::Version;
 use super::pass::Pass;
 
+const NO_SITE: usize = usize::MAX;
+
 /// A key, as each site that listed it spells it.
 #[derive(Debug, Clone, Default)]
 pub struct Suspect(pub Vec<(usize, Row)>);
@@ -37,6 +39,13 @@ pub fn by_value(row: &Row) -> Vec<u8> {
 impl Suspect {
     pub fn any(&self) -> &Row {
         &self.0[0].1
+    }
+
+    /// Takes in a spelling that no site listed. Returns whether it is new.
+    pub fn learn(&mut self, spelling: Row) -> bool {
+        let is_new = self.0.iter().all(|(_, known)| by_value(known) != by_value(&spelling));
+        self.0.extend(is_new.then_some((NO_SITE, spelling)));
+        is_new
     }
 
     /// The site's own first. For a key, one is enough.

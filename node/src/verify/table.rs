@@ -9,9 +9,9 @@ use toklat_protocol::{Clock, Row, Value};
 use toklat_site::compare::{Axis, Cell, Entry, Span};
 
 use super::api::TableReport;
-use super::busy;
 use super::descent::{Outcome, Sides, descend, first_shift, unmatched};
 use super::pass::Pass;
+use super::recent;
 use super::recheck::Recheck;
 use super::run::{Goal, Run};
 use super::station::Ask;
@@ -65,7 +65,7 @@ impl Table<'_> {
         let is_spelt_alike = selection.axis == Axis::Key
             || pass.method.leeways[..selection.key_width].iter().all(|leeway| leeway.is_none());
         if is_spelt_alike && self.0.run.can_recheck && !matches!(self.0.goal, Goal::Glance) {
-            let keys = block_in_place(|| busy::keys(&node, selection, settled));
+            let keys = block_in_place(|| recent::busy_keys(&node, selection, settled));
             self.0.add(keys.into_iter().map(|key| (0, key)).collect()).await?;
         }
         Ok(())

@@ -11,7 +11,7 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
     let schema = format!(
         "create table t (id integer primary key, n int, {RESPELT});
          insert into t (id, n) select i, 0 from {};
-         create table visits (who text primary key); create table journal (n int)",
+         create table visits (who text primary key); create table journal (n int, {RESPELT})",
         numbers(2000)
     );
     let rules = "conflict = [{ columns = ['n'], resolve = 'delta' }]";
@@ -39,7 +39,7 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
         |n| transaction(n + 1_000_000),
         || {
             let found = differences(&cluster, "");
-            assert!(found[0].starts_with("journal 7 x"), "{found:?}");
+            assert!(found[0].starts_with("journal 7,"), "{found:?}");
             assert_eq!(found[1..], ["t 1 n", "t 2000 not at b"]);
             cluster.run("verify --repair --from a --yes").exits(0).says("The sites are equal");
         },
