@@ -16,7 +16,8 @@ fn sites_converge_and_every_rare_branch_is_reached() {
 /// `--until late-keyless-hit`.
 #[test]
 fn a_peer_deletes_a_keyless_row_before_its_own_site_can_see_it() {
-    run([6131], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+    let tally = run([12545], Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+    assert!(tally.count(Event::LateKeylessHit) > 0);
 }
 
 /// As rare. To find another, give `finish` the horizon for a cleared table too, and let seeds run.
