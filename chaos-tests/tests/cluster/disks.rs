@@ -126,7 +126,7 @@ fn a_file_that_is_uninstalled_under_its_node_stops_visibly() {
     cluster.run(&format!("uninstall {} --yes", cluster.site("a").url)).exits(0);
     cluster.play(
         "a: delete from t where id = 1
-         await exit 0 status --json => removed from this database
+         await exit 0 status --json => it was uninstalled
          exit 1 wait --timeout 1s => site a
          a: select name from sqlite_schema where name like '%toklat%' =>",
     );
