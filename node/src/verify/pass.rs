@@ -88,6 +88,11 @@ impl Pass {
         }
     }
 
+    /// Whether all sites store every column alike, so that a trail spells a row as each site does.
+    pub fn is_uniform(&self) -> bool {
+        self.method.leeways.iter().all(Leeway::is_none)
+    }
+
     pub fn selection(&self) -> &Selection {
         &self.method.selection
     }

@@ -13,17 +13,20 @@ const MOST_BUSY_KEYS: usize = 1000;
 const SAMPLED_LCRS: usize = 20_000;
 
 /// The keys that are written most. They are rechecked even if their hashes agree, since an
-/// increment in flight can happen to make up for a difference. Blocks on the disk.
+/// increment or a copy in flight can happen to make up for a difference. Blocks on the disk.
 pub fn busy_keys(node: &Node, selection: &Selection, after: Clock) -> Vec<Row> {
     let mut counts: HashMap<Row, u64> = HashMap::new();
+    let is_keyless = selection.key_width == 0;
+    let width = if is_keyless { selection.columns.len() } else { selection.key_width };
     read_all(node, after, SAMPLED_LCRS, |lcr| {
-        let key =
-            lcr.edit.after().and_then(|row| project(lcr, row, selection, selection.key_width));
-        if let Some(key) = key.filter(|key| selection.is_keyed(key)) {
+        let key = lcr.edit.after().and_then(|row| project(lcr, row, selection, width));
+        if let Some(key) = key.filter(|key| is_keyless || selection.is_keyed(key)) {
             *counts.entry(key).or_default() += 1;
         }
     });
-    let mut keys = Vec::from_iter(counts);
+    // Rechecking rows without a key costs a scan, which those that come only once are not worth.
+    let mut keys =
+        Vec::from_iter(counts.into_iter().filter(|(_, count)| !is_keyless || *count > 1));
     keys.sort_unstable_by_key(|(_, count)| Reverse(*count));
     keys.into_iter().take(MOST_BUSY_KEYS).map(|(key, _)| key).collect()
 }

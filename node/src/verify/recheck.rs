@@ -58,7 +58,7 @@ pub struct Recheck<'a> {
     pub report: &'a mut TableReport,
     pub portion: usize,
     /// The table's pass over all sites.
-    whole: &'a Pass,
+    pub whole: &'a Pass,
     /// The differences that were counted in any pass, each with that pass's number of sites.
     counted: &'a mut HashMap<u64, usize>,
     pending: BTreeMap<Vec<u8>, Suspect>,
@@ -264,7 +264,9 @@ impl<'a> Recheck<'a> {
             reads.push(moment.read(site, self.rows(rows)));
         }
         let (mut found, mut bytes) = (vec![Some(Vec::new()); suspects.len()], 1);
-        for (site, reading) in try_join_all(reads).await?.into_iter().enumerate() {
+        for (site, mut reading) in try_join_all(reads).await?.into_iter().enumerate() {
+            // History spells a row as its origin does, and so need not match a row that is right.
+            reading.astray.retain(|_| self.whole.is_uniform());
             bytes = bytes.max(reading.rows.rows.iter().map(|it| it.row.as_bytes().len()).sum());
             let mut answers = answers(selection, reading)?.into_iter();
             for (versions, spellings) in found.iter_mut().zip(&spellings[site]) {

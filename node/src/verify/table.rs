@@ -62,8 +62,13 @@ impl Table<'_> {
         self.0.report.rows = self.0.report.rows.max(self.0.run.progress.borrow().rows_read);
         // A trail spells a key as its origin does, which another kind of column may not find.
         let selection = pass.selection();
-        let is_spelt_alike = selection.axis == Axis::Key
-            || pass.method.leeways[..selection.key_width].iter().all(|leeway| leeway.is_none());
+        let is_spelt_alike = match selection.key_width {
+            0 => self.0.whole.is_uniform(),
+            width => {
+                selection.axis == Axis::Key
+                    || pass.method.leeways[..width].iter().all(|leeway| leeway.is_none())
+            }
+        };
         if is_spelt_alike && self.0.run.can_recheck && !matches!(self.0.goal, Goal::Glance) {
             let keys = block_in_place(|| recent::busy_keys(&node, selection, settled));
             self.0.add(keys.into_iter().map(|key| (0, key)).collect()).await?;

@@ -30,9 +30,14 @@ fn under_load_only_drift_is_reported_and_no_increment_is_lost(line_up: LineUp) {
         let keys = || node.metric("toklat_history_keys", &[]);
         toklat_chaos_tests::eventually("history to empty", keys, |keys| *keys == Some(0.0));
     }
-    let drift = "update t set n = n + 1 where id = 1; delete from t where id = 2000;
-        insert into journal (n) values (7)";
-    tamper(cluster.site("b"), drift);
+    // Between engines, a copy that is in flight can hide one too many of a row without a key.
+    let copies = if line_up.iter().all(|engine| *engine == line_up[0]) { 1 } else { 5000 };
+    let drift = format!(
+        "update t set n = n + 1 where id = 1; delete from t where id = 2000;
+         insert into journal (n) select 7 from {}",
+        numbers(copies)
+    );
+    tamper(cluster.site("b"), &drift);
     commits += under_load(
         &cluster,
         &cluster.sites,

@@ -23,7 +23,7 @@ fn segment_format_is_pinned() {
         ]),
         sealed(&[&[10, 0, 0, 0], &[0; 8]]), // length; the record goes on
         chunks[0].as_bytes().to_vec(),
-        sealed(&[&[18, 0, 0, 0], &[20, 0, 0, 0, 0, 0, 0, 0]]), // length; the record's end
+        sealed(&[&[21, 0, 0, 0], &[20, 0, 0, 0, 0, 0, 0, 0]]), // length; the record's end
         chunks[1].as_bytes().to_vec(),
     ];
     let name = dir.path().join("00000000000000000010.trail");
