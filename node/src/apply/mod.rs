@@ -24,12 +24,14 @@ use watermark::DurableWatermark;
 
 use crate::admin::api::{RoleState, RoleStatus};
 use crate::daemon::role::Role;
+use crate::daemon::rush::Rush;
 use crate::daemon::{Applied, HeldSite, Node, roster};
 
 /// After losing a lock, so that whoever queued behind us gets through.
 const PAUSE_AFTER_CONTENTION: Duration = Duration::from_millis(10);
 /// While the application fights for the same rows, fewer and larger batches cost it less.
 const PAUSE_BETWEEN_CONTENDED_BATCHES: Duration = Duration::from_millis(50);
+const PAUSE_IN_A_RUSH: Duration = Duration::from_millis(15);
 const CONTENTION_MEMORY: Duration = Duration::from_secs(1);
 const SMALL_BATCH_CHANGES: u64 = 2000;
 /// After this long without a commit, `status` says why.
@@ -56,6 +58,7 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
     let mut inbox = site.errand_inbox.lock().await;
     let (mut growth, mut plans) = (node.trails.watch_growth(), node.control.watch());
     let (mut retries, mut watermark) = (Retries::new(), DurableWatermark::default());
+    let mut rush = Rush::new(Instant::now());
     let (mut last_contention, mut contended_since) = (None::<Instant>, None);
     loop {
         growth.mark_unchanged();
@@ -87,9 +90,12 @@ async fn apply(node: &Node, site: &HeldSite) -> Result<Infallible, Fault> {
                 Role::Apply.report(site, RoleStatus::running());
                 contended_since = None;
                 let changes = count(node, site, &report);
+                let transactions = report.applied.values().map(|(count, _)| count).sum();
                 let is_contended = last_contention.is_some_and(|t| t.elapsed() < CONTENTION_MEMORY);
                 if is_contended && changes < SMALL_BATCH_CHANGES {
                     tokio::time::sleep(PAUSE_BETWEEN_CONTENDED_BATCHES).await;
+                } else if rush.calls_for_a_pause(transactions, changes, Instant::now()) {
+                    tokio::time::sleep(PAUSE_IN_A_RUSH).await;
                 }
                 tokio::task::yield_now().await;
             }

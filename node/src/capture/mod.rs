@@ -26,11 +26,14 @@ use visibility::Visibility;
 
 use crate::admin::api::RoleStatus;
 use crate::daemon::role::Role;
+use crate::daemon::rush::Rush;
 use crate::daemon::{HeldSite, Node, trail_fault};
 use crate::propagation::{fetch_missing, furthest_ahead};
 use crate::rejoin;
 
 const PATIENCE: Duration = Duration::from_millis(250);
+/// Short, since a barrier may be among what comes next.
+const PAUSE_IN_A_RUSH: Duration = Duration::from_millis(4);
 
 pub async fn run(node: &Arc<Node>, site: &HeldSite) -> Infallible {
     let until_damaged = async || loop {
@@ -99,11 +102,13 @@ async fn capture(node: &Arc<Node>, site: &HeldSite) -> Result<Infallible, Fault>
     let (mut visibility, mut releases) = (Visibility::default(), Releases::default());
     let captured = metrics::counter!("toklat_captured_changes_total", "site" => site.name.clone());
     // Apply waits to hear that capture runs, so the first read does not wait for news.
+    let mut rush = Rush::new(Instant::now());
     let mut patience = Duration::ZERO;
     loop {
         log.read(&mut stamper, visibility.next_look().map_or(patience, |d| d.min(patience)))
             .await?;
         patience = PATIENCE;
+        let transactions = stamper.unchecked_ids().len() as u64;
         if stamper.is_in_transaction() {
             append(stamper.cut_full_chunks())?;
         } else if stamper.reached() != *site.settled.borrow() {
@@ -113,7 +118,12 @@ async fn capture(node: &Arc<Node>, site: &HeldSite) -> Result<Infallible, Fault>
                 site.settled.send_replace(settled);
             }
         }
-        captured.increment(stamper.take_change_count());
+        let changes = stamper.take_change_count();
+        captured.increment(changes);
+        if rush.calls_for_a_pause(transactions, changes, Instant::now()) {
+            // A timer would leave the thread listening, and every row would still wake it.
+            std::thread::sleep(PAUSE_IN_A_RUSH);
+        }
         if let Some(position) = releasable(node, site, &mut releases) {
             log.release(position).await?;
         }

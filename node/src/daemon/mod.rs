@@ -12,6 +12,7 @@ mod placement;
 mod preparation;
 mod retention;
 pub mod role;
+pub mod rush;
 mod trails;
 
 use std::collections::BTreeMap;
